@@ -1,0 +1,3 @@
+//! A Singer tap for MongoDB and Amazon DocumentDB. `docs/architecture.md` is the map.
+
+pub mod raw;
