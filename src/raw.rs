@@ -81,7 +81,8 @@ impl<'a> Value<'a> {
     }
 
     pub fn timestamp(self) -> bson::Timestamp {
-        bson::Timestamp::from_le_bytes(self.fixed())
+        let bits = u64::from_le_bytes(self.fixed());
+        bson::Timestamp { time: (bits >> 32) as u32, increment: bits as u32 }
     }
 
     /// The subtype and data of a binary value.
