@@ -1,3 +1,4 @@
 //! A Singer tap for MongoDB and Amazon DocumentDB. `docs/architecture.md` is the map.
 
 pub mod raw;
+pub mod singer;

@@ -1,0 +1,3 @@
+//! The Singer protocol: catalog, state, messages and logs. Nothing here knows MongoDB.
+
+pub mod catalog;
