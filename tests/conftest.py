@@ -1,0 +1,55 @@
+"""Fixtures: a replica set shared by each test process, and a database and a tap for each test."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+
+import pytest
+from pymongo.database import Database
+
+pytest.register_assert_rewrite("support")
+
+from support.faults import FailPoint, fail_command  # noqa: E402
+from support.servers import Document, ReplicaSet  # noqa: E402
+from support.tap import Tap  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def server() -> Iterator[ReplicaSet]:
+    with ReplicaSet() as replica_set:
+        yield replica_set
+
+
+@pytest.fixture
+def db(server: ReplicaSet) -> Iterator[Database[Document]]:
+    """An empty database. A test file that overrides `server` gets it there."""
+    name = f"test_{uuid.uuid4().hex[:12]}"
+    yield server.client[name]
+    server.client.drop_database(name)
+
+
+@pytest.fixture
+def tap(server: ReplicaSet, db: Database[Document], tmp_path: Path) -> Iterator[Tap]:
+    """The tap, set up for `db`, whose name is also its application name."""
+    uri = f"{server.uri}{'&' if '?' in server.uri else '?'}appName={db.name}"
+    runner = Tap(tmp_path, {"mongodb_connection_string": uri, "database": db.name})
+    yield runner
+    runner.close()
+
+
+@pytest.fixture
+def bare_tap(tmp_path: Path) -> Iterator[Tap]:
+    """The tap with no config and no server."""
+    runner = Tap(tmp_path)
+    yield runner
+    runner.close()
+
+
+@pytest.fixture
+def fail(
+    server: ReplicaSet, db: Database[Document]
+) -> Callable[..., AbstractContextManager[FailPoint]]:
+    """Fails the tap's commands: `with fail(["getMore"], times=1, errorCode=43) as point`."""
+    return partial(fail_command, server.client, db.name)
