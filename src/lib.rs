@@ -1,4 +1,5 @@
 //! A Singer tap for MongoDB and Amazon DocumentDB. `docs/architecture.md` is the map.
 
+pub mod config;
 pub mod raw;
 pub mod singer;

@@ -1,3 +1,5 @@
 //! The Singer protocol: catalog, state, messages and logs. Nothing here knows MongoDB.
 
 pub mod catalog;
+pub mod log;
+pub mod progress;
