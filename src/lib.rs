@@ -3,3 +3,4 @@
 pub mod config;
 pub mod raw;
 pub mod singer;
+pub mod source;

@@ -1,0 +1,3 @@
+//! Everything that talks to the server.
+
+pub mod connect;
