@@ -1,0 +1,1 @@
+"""Benchmarks of the tap beside its peers. `scripts/bench --help` lists the options."""
