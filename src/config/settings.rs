@@ -1,7 +1,8 @@
 //! Every setting, defined once.
 //!
 //! The doc comments here are the descriptions that users read: the config schema, `--about`, `meltano.yml` and
-//! `docs/settings.md` are generated from this file. `x-section` starts a section of the reference page.
+//! `docs/settings.md` are generated from this file. `x-section` starts a section of the reference page, and
+//! `x-verbatim` keeps the spaces around a value.
 
 use std::collections::BTreeMap;
 
@@ -44,14 +45,14 @@ pub struct Settings {
     /// The user to log in as, not URL-escaped. Beats the one in the connection string.
     pub username: Option<String>,
     /// That user's password, not URL-escaped. Beats the one in the connection string.
-    #[schemars(with = "Option<String>", extend("secret" = true))]
+    #[schemars(with = "Option<String>", extend("secret" = true, "x-verbatim" = true))]
     pub password: Option<SecretString>,
     /// A DocumentDB secret from AWS Secrets Manager: JSON with `username`, `password`, `host` and `port`. Used in
     /// place of `mongodb_connection_string`.
     #[schemars(with = "Option<String>", extend("secret" = true, "contentMediaType" = "application/json"))]
     pub documentdb_credential_json_string: Option<SecretString>,
     /// More connection string options, as JSON, such as `{"tls": "true", "tlsCAFile": "global-bundle.pem"}`.
-    #[schemars(extend("x-meltano-kind" = "string"))]
+    #[schemars(extend("type" = ["object", "string"]))]
     pub documentdb_credential_json_extra_options: JsonObject,
     /// The certificate authorities to trust: a path, an object-store URL, PEM text, or base64 of PEM text.
     pub tls_ca: Option<String>,
@@ -59,7 +60,7 @@ pub struct Settings {
     #[schemars(with = "Option<String>", extend("secret" = true))]
     pub tls_client_cert: Option<SecretString>,
     /// The password of the private key in `tls_client_cert`.
-    #[schemars(with = "Option<String>", extend("secret" = true))]
+    #[schemars(with = "Option<String>", extend("secret" = true, "x-verbatim" = true))]
     pub tls_client_key_password: Option<SecretString>,
     /// Accept a server certificate issued for another host name, as through a tunnel. The chain is still verified.
     pub tls_skip_hostname_verification: bool,
@@ -163,6 +164,7 @@ pub struct Settings {
     #[schemars(range(min = 1, max = 65_535))]
     pub flattening_max_key_length: usize,
     /// The text between the parts of a flattened name.
+    #[schemars(extend("x-verbatim" = true))]
     pub flattening_separator: String,
 
     /// Write files and send BATCH messages in place of RECORD messages.
@@ -237,8 +239,11 @@ impl Default for Settings {
 
 /// A query that refines a collection's stream, or adds a stream.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+// An ignored key here could be a filter or an exclusion that the user relies on.
+#[serde(deny_unknown_fields)]
 pub struct StreamQuery {
     /// The collection or view to read.
+    #[schemars(extend("x-verbatim" = true))]
     pub collection: String,
     /// Its database. By default, `database`.
     pub database: Option<String>,

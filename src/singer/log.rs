@@ -18,7 +18,8 @@ use super::progress;
 const METRICS_TARGET: &str = "tap_mongodb::metrics";
 
 /// Starts logging, at the level and in the form that the environment asks for.
-pub fn init(variable: impl Fn(&str) -> Option<String>) {
+pub fn init() {
+    let variable = |name| std::env::var(name).ok();
     // Meltano writes this file for Python's logging; the level and the formatter's name are all that apply here.
     let meltano = variable("SINGER_SDK_LOG_CONFIG").and_then(|path| std::fs::read_to_string(path).ok());
     let meltano = meltano.unwrap_or_default();
