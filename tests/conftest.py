@@ -12,6 +12,7 @@ from pymongo.database import Database
 pytest.register_assert_rewrite("support")
 
 from support.faults import FailPoint, fail_command  # noqa: E402
+from support.proxy import WireProxy  # noqa: E402
 from support.servers import Document, ReplicaSet  # noqa: E402
 from support.tap import Tap  # noqa: E402
 
@@ -48,8 +49,15 @@ def bare_tap(tmp_path: Path) -> Iterator[Tap]:
 
 
 @pytest.fixture
-def fail(
-    server: ReplicaSet, db: Database[Document]
-) -> Callable[..., AbstractContextManager[FailPoint]]:
+def fail(server: ReplicaSet, db: Database[Document]) -> Callable[..., AbstractContextManager[FailPoint]]:
     """Fails the tap's commands: `with fail(["getMore"], times=1, errorCode=43) as point`."""
     return partial(fail_command, server.client, db.name)
+
+
+@pytest.fixture
+def wire(server: ReplicaSet, tap: Tap) -> Iterator[WireProxy]:
+    """A proxy that `tap` now connects through, and that hands out ten documents at a time."""
+    with WireProxy(server.port) as proxy:
+        proxy.batch_limit = 10
+        tap.config["mongodb_connection_string"] = proxy.uri
+        yield proxy

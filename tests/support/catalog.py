@@ -20,10 +20,11 @@ class Catalog(dict[str, Any]):
         """The metadata of a stream, or of a property such as `document.email`; added if absent."""
         names = path.split(".") if isinstance(path, str) else path
         breadcrumb = [part for name in names for part in ("properties", name)]
-        entries = self.entry(stream).setdefault("metadata", [])
+        entries: list[dict[str, Any]] = self.entry(stream).setdefault("metadata", [])
         if not any(each["breadcrumb"] == breadcrumb for each in entries):
             entries.append({"breadcrumb": breadcrumb, "metadata": {}})
-        return next(each["metadata"] for each in entries if each["breadcrumb"] == breadcrumb)
+        found: dict[str, Any] = next(each["metadata"] for each in entries if each["breadcrumb"] == breadcrumb)
+        return found
 
     def replicate(self, method: str, *streams: str, key: str | None = None) -> Self:
         """Sets the replication method, and key, of the named streams or else of all."""

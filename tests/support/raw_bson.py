@@ -1,6 +1,6 @@
 """Hand-built BSON, for what pymongo will not write: bad UTF-8, repeated keys, retired types.
 
-    insert_raw(db.odd, document(field("_id", 1), element(STRING, "s", string(b"\\xff"))))
+insert_raw(db.odd, document(field("_id", 1), element(STRING, "s", string(b"\\xff"))))
 """
 
 import struct

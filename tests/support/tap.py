@@ -108,7 +108,7 @@ class Tap:
     `folder` is the working directory, and receives the config, catalog and state files.
     """
 
-    def __init__(self, folder: Path, config: Json | None = None, binary: Path | None = None):
+    def __init__(self, folder: Path, config: Json | None = None, binary: Path | None = None) -> None:
         self.folder = folder
         self.config: Json = dict(config or {})
         self.binary = binary or tap_bin()
