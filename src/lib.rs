@@ -2,6 +2,10 @@
 
 pub mod cli;
 pub mod config;
+pub mod encode;
 pub mod raw;
+pub mod rows;
+pub mod schema;
 pub mod singer;
+pub mod sink;
 pub mod source;

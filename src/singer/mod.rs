@@ -3,4 +3,5 @@
 pub mod about;
 pub mod catalog;
 pub mod log;
+pub mod messages;
 pub mod progress;

@@ -1,0 +1,3 @@
+//! RECORD lines or batch files, then the STATE that they earn.
+
+pub mod store;
