@@ -1,5 +1,4 @@
 # A Meltano project for this checkout, with every setting of the tap. scripts/demo runs it.
-version: 1
 project_id: tap-mongodb
 send_anonymous_usage_stats: false
 default_environment: dev
@@ -92,11 +91,11 @@ plugins:
       description: "Read only these collections. Each item is a regular expression that must match a whole name, in any letter case."
     - name: include_filter
       label: Include Filter
-      kind: object
+      kind: string
       description: "The databases and collections to read, as `{\"database regex\": [\"collection regex\"]}`. An empty list means every collection."
     - name: exclude_filter
       label: Exclude Filter
-      kind: object
+      kind: string
       description: "The databases and collections never to query, in the form of `include_filter`, which it beats."
     - name: streams
       label: Streams

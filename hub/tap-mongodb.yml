@@ -91,11 +91,11 @@ settings:
   description: "Read only these collections. Each item is a regular expression that must match a whole name, in any letter case."
 - name: include_filter
   label: Include Filter
-  kind: object
+  kind: string
   description: "The databases and collections to read, as `{\"database regex\": [\"collection regex\"]}`. An empty list means every collection."
 - name: exclude_filter
   label: Exclude Filter
-  kind: object
+  kind: string
   description: "The databases and collections never to query, in the form of `include_filter`, which it beats."
 - name: streams
   label: Streams

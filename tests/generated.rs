@@ -71,6 +71,8 @@ fn meltano_kind(setting: &Setting) -> &'static str {
     match setting.json_type() {
         "string" if !setting.choices().is_empty() => "options",
         "string" if setting.schema["format"] == "date-time" => "date_iso8601",
+        // Meltano drops the dotted keys of a JSON string given for an object. As a string, both forms arrive whole.
+        "object" if setting.schema["additionalProperties"]["type"] == "array" => "string",
         other => other,
     }
 }

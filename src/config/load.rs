@@ -2,12 +2,12 @@
 
 use std::{env, path::PathBuf};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use jsonschema::{ValidationError, error::ValidationErrorKind, paths::LocationSegment};
 use serde_json::{Map, Value};
 
 use super::{
-    Input, Settings, read_json, schema,
+    Input, Settings, meltano, read_json, schema,
     tidy::{Findings, child},
 };
 
@@ -41,7 +41,9 @@ pub fn load(sources: &[PathBuf]) -> Result<Settings> {
     if !environment.is_empty() {
         config.extend(from_environment()?);
     }
-    resolve(config).map_err(|error| error.context("invalid config"))
+    let mut settings = resolve(config).context("invalid config")?;
+    meltano::restore_stream_maps(&mut settings.stream_maps);
+    Ok(settings)
 }
 
 /// `TAP_MONGODB_<SETTING>`, with a setting inside an object as in `TAP_MONGODB_BATCH_CONFIG_BATCH_SIZE`.

@@ -4,6 +4,7 @@ mod choices;
 mod date;
 mod input;
 mod load;
+mod meltano;
 mod query;
 mod schema;
 mod settings;
