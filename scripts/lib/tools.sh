@@ -48,7 +48,17 @@ need() {
         fi
         ;;
       mongodb-4.2) conda_tool "$tool" mongodb=4.2 ;;
-      mongo-tools | seaweedfs | postgresql | docker-compose | cargo-deny) conda_tool "$tool" "$tool" ;;
+      # PostgreSQL refuses to run as root, and the user that runs it instead cannot enter root's home.
+      postgresql)
+        if [[ $EUID != 0 ]]; then
+          conda_tool "$tool" "$tool"
+        elif [[ ! -L $TOOLS/$tool ]] || ! installed "$tool" "$tool"; then
+          TOOLS=/var/cache/tap-mongodb-tools conda_tool "$tool" "$tool"
+          mkdir -p "$TOOLS" && rm -rf "${TOOLS:?}/$tool"
+          ln -s "/var/cache/tap-mongodb-tools/$tool" "$TOOLS/$tool"
+        fi
+        ;;
+      mongo-tools | seaweedfs | docker-compose | cargo-deny) conda_tool "$tool" "$tool" ;;
       meltano | target-jsonl | target-duckdb | maturin) python_tool "$tool" "$tool" ;;
       target-postgres) python_tool "$tool" meltanolabs-target-postgres pyarrow ;;
       python-tap) python_tool "$tool" meltanolabs-tap-mongodb==0.4.1 faker ;;

@@ -128,7 +128,7 @@ class Tap:
         for name, content in (("config", settings or None), ("catalog", catalog), ("state", state)):
             if content is not None:
                 command += [f"--{name}", self._write(name, content)]
-        process = TapProcess([*command, *args], _environment() | dict(env or {}), self.folder)
+        process = TapProcess([*command, *args], environment() | dict(env or {}), self.folder)
         self._processes = [p for p in self._processes if p.process.returncode is None] + [process]
         return process
 
@@ -150,7 +150,7 @@ class Tap:
         return path
 
 
-def _environment() -> dict[str, str]:
+def environment() -> dict[str, str]:
     """Ours, less whatever would configure the tap or give it real credentials."""
     foreign = ("TAP_MONGODB_", "MELTANO_EXTRACT", "SINGER_SDK_", "AWS_", "AZURE_", "GOOGLE_")
     return {k: v for k, v in os.environ.items() if not k.startswith((*foreign, "LOGLEVEL"))}
