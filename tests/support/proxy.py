@@ -38,7 +38,8 @@ class Proxy:
         self.upstream_port = port
         self.delay = delay
         self._listener = socket.create_server((HOST, 0))
-        self.address = f"{HOST}:{self._listener.getsockname()[1]}"
+        self.port: int = self._listener.getsockname()[1]
+        self.address = f"{HOST}:{self.port}"
         self.uri = f"mongodb://{self.address}/?directConnection=true"
         self._open: set[socket.socket] = set()
         self._silent: set[socket.socket] = set()
