@@ -48,6 +48,8 @@ need() {
         fi
         ;;
       mongodb-4.2) conda_tool "$tool" mongodb=4.2 ;;
+      # Everything that the end-to-end tests run.
+      suite) need python mongodb mongodb-4.2 mongo-tools seaweedfs postgresql docker-compose meltano target-jsonl target-postgres target-duckdb python-tap ;;
       # PostgreSQL refuses to run as root, and the user that runs it instead cannot enter root's home.
       postgresql)
         if [[ $EUID != 0 ]]; then
