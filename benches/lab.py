@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 
 from pymongo.errors import ConnectionFailure
+from support.proxy import Proxy
 from support.servers import HOST, Deployment, Node, ReplicaSet, ShardedCluster, Standalone
 
-from benches.link import DelayedLink
 from benches.load import Backlog, insert, load_shapes
 from benches.shapes import BACKLOG, SHAPES, SHARDED_SHAPE
 
@@ -97,8 +97,8 @@ class Lab:
         return Backlog(collection, BACKLOG.rows_each(self.scale))
 
     @cached_property
-    def _link(self) -> DelayedLink:
-        return DelayedLink(self.server.port, ROUND_TRIP_SECONDS)
+    def _link(self) -> Proxy:
+        return self._stack.enter_context(Proxy(self.server.port, delay=ROUND_TRIP_SECONDS / 2))
 
     @cached_property
     def _cluster(self) -> ShardedCluster:
