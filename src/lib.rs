@@ -3,9 +3,11 @@
 pub mod cli;
 pub mod config;
 pub mod encode;
+pub mod expr;
 pub mod raw;
 pub mod rows;
 pub mod schema;
+pub mod shape;
 pub mod singer;
 pub mod sink;
 pub mod source;
