@@ -9,7 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use clap::{ArgGroup, CommandFactory, Parser, ValueEnum, error::ErrorKind};
+use clap::{
+    ArgGroup, CommandFactory, Parser, ValueEnum,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
 
 use crate::{
     config::{self, Input, Settings},
@@ -94,7 +97,7 @@ fn existing(path: &str) -> Result<PathBuf, &'static str> {
 impl Arguments {
     /// Exits on bad usage, with code 2.
     fn from_command_line() -> Self {
-        let arguments = Self::parse();
+        let arguments = Self::try_parse().unwrap_or_else(|error| without_secrets(error).exit());
         let files = arguments.config.iter().chain(&arguments.catalog).chain(&arguments.state);
         let conflict = if files.filter(|path| path.as_os_str() == "-").count() > 1 {
             "only one file can come from stdin"
@@ -105,6 +108,15 @@ impl Arguments {
         };
         Self::command().error(ErrorKind::ArgumentConflict, conflict).exit()
     }
+}
+
+fn without_secrets(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue] {
+        if let Some(ContextValue::String(argument)) = error.get(kind) {
+            error.insert(kind, ContextValue::String(config::quotable(argument).to_owned()));
+        }
+    }
+    error
 }
 
 /// Runs the tap. Every error ends here, and is logged once, as a chain of causes.

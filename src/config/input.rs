@@ -38,13 +38,13 @@ pub fn read_json(input: Input, path: &Path) -> Result<Value> {
         Some("-") => parse(input, std::io::stdin()),
         _ => parse(input, File::open(path)?),
     };
-    read().with_context(|| format!("cannot read the {input} file {}", shown(path)))
+    read().with_context(|| format!("cannot read the {input} file {}", quotable(&path.to_string_lossy())))
 }
 
-/// People pass a connection string or inline JSON where a file belongs, and either may hold a password.
-fn shown(path: &Path) -> String {
-    let text = path.display().to_string();
-    if text.contains('{') || text.contains("://") { "(a path is expected, not JSON or a URL)".into() } else { text }
+/// An argument as an error may quote it. People pass a connection string or inline JSON where a file belongs, and
+/// either may hold a password.
+pub fn quotable(argument: &str) -> &str {
+    if argument.contains('{') || argument.contains("://") { "<JSON or a URL, in place of a path>" } else { argument }
 }
 
 fn parse(input: Input, source: impl Read) -> Result<Value> {

@@ -15,7 +15,7 @@ pub use choices::{
     ScanOrder, ValueFormat,
 };
 pub use date::parse_date;
-pub use input::{Input, read_json};
+pub use input::{Input, quotable, read_json};
 pub use load::{ENV_SOURCE, load, load_dotenv};
 pub use schema::{Setting, reference, schema};
 pub use settings::{BatchConfig, BatchEncoding, BatchStorage, FakerConfig, Settings, StreamQuery};

@@ -142,11 +142,18 @@ pub fn printable(text: &str) -> String {
     for character in text.chars() {
         match character {
             '\n' => safe.push_str("\\n"),
-            _ if character.is_control() => drop(write!(safe, "\\u{:04x}", u32::from(character))),
+            _ if character.is_control() || reorders_text(character) => {
+                safe.push_str(&format!("\\u{:04x}", u32::from(character)))
+            }
             _ => safe.push(character),
         }
     }
     safe
+}
+
+/// Unicode's line separators and bidirectional overrides.
+fn reorders_text(character: char) -> bool {
+    matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 #[cfg(test)]
@@ -160,8 +167,8 @@ mod tests {
     #[test]
     fn a_plain_line_has_the_sdk_form_and_no_control_characters() {
         assert_eq!(
-            entry(Level::WARN, false, "a\nb\x1b[2J é").plain(),
-            r"2023-11-14 22:13:20,113 | WARNING  | tap-mongodb | a\nb\u001b[2J é"
+            entry(Level::WARN, false, "a\nb\x1b[2J\u{202e} é").plain(),
+            r"2023-11-14 22:13:20,113 | WARNING  | tap-mongodb | a\nb\u001b[2J\u202e é"
         );
     }
 

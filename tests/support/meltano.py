@@ -21,13 +21,23 @@ class Project:
     def __init__(self, folder: Path, config: Json) -> None:
         self.folder = folder
         self._definition = yaml.safe_load((ROOT / "meltano.yml").read_text())
-        self.tap: Json = self._definition["plugins"]["extractors"][0]
         self.tap["config"] = config
         # The project finds its plugins on PATH.
         self._bin = folder / "bin"
         self._bin.mkdir()
         (self._bin / "tap-mongodb").symlink_to(tap_bin())
         (self._bin / "target-jsonl").symlink_to(tool("target-jsonl"))
+
+    @property
+    def tap(self) -> Json:
+        return self._definition["plugins"]["extractors"][0]
+
+    def install_tap(self, definition: Path) -> None:
+        """Has Meltano add the extractor from a plugin definition, in place of the project's own."""
+        config = self._definition["plugins"].pop("extractors")[0]["config"]
+        self.run("add", "--plugin-type=extractor", "tap-mongodb", "--from-ref", str(definition))
+        self._definition = yaml.safe_load((self.folder / "meltano.yml").read_text())
+        self.tap["config"] = config
 
     def add_loader(self, name: str, config: Json) -> None:
         loader = {"name": name, "namespace": name.replace("-", "_"), "executable": str(tool(name)), "config": config}
