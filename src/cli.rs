@@ -16,7 +16,9 @@ use clap::{
 
 use crate::{
     config::{self, Input, Settings},
+    discover::{self, Inventory, ReportFormat},
     singer::{about, catalog::Catalog, log},
+    source::Server,
 };
 
 const SUCCESS: u8 = 0;
@@ -149,11 +151,26 @@ fn run(arguments: &Arguments) -> Result<u8> {
     if arguments.check == Some(Check::Config) {
         return print("The config is valid.\n");
     }
+    if arguments.discover {
+        return block_on(print_catalog(&settings, catalog, arguments.format));
+    }
     block_on(async { anyhow::bail!("{:?}", (catalog, state)) }) // WIRE
+}
+
+async fn print_catalog(settings: &Settings, previous: Option<Catalog>, format: Option<Format>) -> Result<u8> {
+    let server = Server::connect(settings).await?;
+    let inventory = Inventory::list(&server, settings).await?;
+    let catalog = discover::catalog(&server, settings, &inventory, previous).await?;
+    print(&match format {
+        Some(Format::Json) | None => serde_json::to_string_pretty(&catalog)? + "\n",
+        Some(Format::Markdown) => discover::report(&catalog, ReportFormat::Markdown),
+        Some(Format::Table) => discover::report(&catalog, ReportFormat::Table),
+    })
 }
 
 /// Every check that needs no server.
 fn validate(settings: &Settings) -> Result<()> {
+    discover::validate(settings)?;
     crate::source::connect::validate(settings) // WIRE
 }
 

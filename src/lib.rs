@@ -2,6 +2,7 @@
 
 pub mod cli;
 pub mod config;
+pub mod discover;
 pub mod encode;
 pub mod expr;
 pub mod raw;
