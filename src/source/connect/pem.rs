@@ -7,7 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
+use object_store::ObjectStoreExt;
 use url::Url;
+
+use crate::sink::store::open_cloud;
 
 const BEGIN: &str = "-----BEGIN ";
 const DASHES: &str = "-----";
@@ -19,6 +22,10 @@ pub async fn load(source: &str) -> Result<String> {
     let source = source.trim();
     let bytes = if let Some(text) = inline(source) {
         text
+    } else if let Some((store, path)) = open_cloud(source)? {
+        let object = store.get(&path).await.context("cannot fetch it")?;
+        ensure!(object.meta.size <= MAX_BYTES, TOO_LARGE);
+        object.bytes().await.context("cannot fetch it")?.into()
     } else if let Some(path) = Url::parse(source).ok().filter(|url| url.scheme() == "file") {
         read(&path.to_file_path().ok().context("a file: URL must hold an absolute path")?)?
     } else if source.contains("://") {
