@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from pymongo.database import Database
 from support.accounts import GuardedSet, privilege
 from support.certificates import Authority, openssl, with_encrypted_key
 from support.output import Json, Run
+from support.s3 import S3Server
 from support.servers import HOST, Document, ReplicaSet, Standalone, free_port
 from support.ssh import Bastion, bastion
 from support.tap import Tap
@@ -112,7 +114,7 @@ def syncs(tap: Tap, config: Json | None = None) -> Run:
 
 def fails(tap: Tap, config: Json, *phrases: str) -> Run:
     run = discreet(tap.run(config=config, env=DEBUG, code=1))
-    error = run.stderr[run.stderr.index("ERROR") :]
+    error = run.stderr.splitlines()[-1]
     assert all(phrase in error for phrase in phrases), run.stderr
     assert len(error) < 700, error
     return run
@@ -211,6 +213,16 @@ def test_a_wrong_password_is_told_from_a_wrong_database(shop: Tap, secure: Guard
     fails(shop, {"password": None}, "set password")
 
 
+@pytest.mark.parametrize("level", ["debug", "info", "warning", "error"])
+def test_no_mode_shows_a_secret_at_any_level(shop: Tap, secure: GuardedSet, files: Files, level: str) -> None:
+    shop.config |= at(secure.port, f"{MARK}={MARK}&maxPoolSize={MARK}", f"nobody:{MARK}@{HOST}")
+    shop.config |= {"tls_client_cert": with_encrypted_key(files.client, MARK), "tls_client_key_password": MARK}
+    discreet(shop.run("--check=config", env={"LOGLEVEL": level}))
+    for mode in ("--check", "--discover"):
+        discreet(shop.run(mode, env={"LOGLEVEL": level}))
+    discreet(shop.run("--check", config={"password": MARK}, env={"LOGLEVEL": level}, code=1))
+
+
 def test_a_missing_login_or_privilege_is_named(shop: Tap, secure: GuardedSet) -> None:
     fails(shop, {"username": None, "password": None}, "username")
     catalog = shop.discover().replicate("LOG_BASED")
@@ -270,6 +282,14 @@ def test_a_pasted_key_needs_no_folder_and_is_not_kept_open(shop: Tap, files: Fil
     running.stop(code=0)
 
 
+def test_certificates_are_fetched_from_an_object_store(shop: Tap, files: Files) -> None:
+    with S3Server(shop.folder) as s3:
+        url = f"s3://{s3.make_bucket()}/ca.pem"
+        assert "tls_ca: cannot fetch it" in shop.run(config={"tls_ca": url}, env=s3.environment, code=1).stderr
+        s3.write(url, files.authority.read_bytes())
+        assert shop.run(config={"tls_ca": url}, env=s3.environment).ids("users") == ["ada"]
+
+
 def test_an_untrusted_authority_fails_even_when_host_names_are_skipped(shop: Tap, files: Files) -> None:
     shop.config["tls_ca"] = str(files.other_authority)
     fails(shop, {}, "is not trusted", "tls_ca")
@@ -325,10 +345,13 @@ def test_socks5_carries_tls(shop: Tap, secure: GuardedSet, sshd: Bastion) -> Non
 
 def test_unreachable_advertised_members_are_named(bare_tap: Tap, server: ReplicaSet, sshd: Bastion) -> None:
     # The tunnel lets the tap reach only an alias of the member, as a forwarded port or a Docker port does.
-    with sshd.tunnel(server.nodes[0].address) as alias, bastion(bare_tap.folder, only_port=alias) as narrow:  # noqa: SIM117
-        with narrow.tunnel() as proxy:
-            config = {"database": "shop", **at(alias, f"proxyHost={HOST}&proxyPort={proxy}")}
-            fails(bare_tap, config, "advertises", server.nodes[0].address, "directConnection=true")
+    with (
+        sshd.tunnel(server.nodes[0].address) as alias,
+        bastion(bare_tap.folder, only_port=alias) as narrow,
+        narrow.tunnel() as proxy,
+    ):
+        config = {"database": "shop", **at(alias, f"proxyHost={HOST}&proxyPort={proxy}")}
+        fails(bare_tap, config, "advertises", server.nodes[0].address, "directConnection=true")
 
 
 # Servers that cannot be used, or not yet
@@ -337,6 +360,11 @@ def test_unreachable_advertised_members_are_named(bare_tap: Tap, server: Replica
 def test_a_closed_port_is_diagnosed(bare_tap: Tap) -> None:
     port = free_port()
     fails(bare_tap, {"database": "shop", **LOGIN, **at(port)}, f"{HOST}:{port} refused the connection")
+
+
+def test_a_server_that_never_answers_is_diagnosed(bare_tap: Tap) -> None:
+    with socket.create_server((HOST, 0)) as mute:
+        fails(bare_tap, {"database": "shop", **impatient(mute.getsockname()[1])}, "does not answer", "firewall")
 
 
 def test_a_wrong_replica_set_name_is_diagnosed(tap: Tap, server: ReplicaSet) -> None:

@@ -2,7 +2,7 @@
 //!
 //! The driver reports most failures as a time-out with a dump of its topology; the cause is in each member's last error.
 
-use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, Other, TimedOut, UnexpectedEof};
 
 use mongodb::ServerType;
 use mongodb::error::{Error, ErrorKind};
@@ -81,16 +81,14 @@ impl Sightings {
         }
         let failed: Vec<_> =
             self.members.iter().filter_map(|member| Some((&member.address, member.error.as_ref()?))).collect();
-        let advertised: Vec<_> = failed.iter().filter(|(address, _)| !options.hosts.contains(address)).collect();
-        if let Some((_, error)) = advertised.first()
-            && self.is_hopeless()
-        {
-            let addresses: Vec<_> = advertised.iter().map(|(address, _)| address.to_string()).collect();
+        let advertised = self.members.iter().filter(|member| !options.hosts.contains(&member.address));
+        let advertised: Vec<_> = advertised.map(|member| member.address.to_string()).collect();
+        if !advertised.is_empty() && self.members.iter().all(|member| member.wire_version.is_none()) {
             return format!(
                 "the server answered, but its replica set advertises members that cannot be reached from here: {} ({}); \
                  behind a tunnel or Docker add directConnection=true, or reach every member through SOCKS5 (proxyHost)",
-                addresses.join(", "),
-                driver_message(error)
+                advertised.join(", "),
+                failed.first().map_or("no answer".to_owned(), |(_, error)| driver_message(error))
             );
         }
         match failed.first() {
@@ -112,54 +110,43 @@ impl Sightings {
 /// Why talking to one server failed.
 pub fn explain_failure(address: &ServerAddress, error: &Error, options: &ClientOptions) -> String {
     let cause = driver_message(error);
-    let tls = match &options.tls {
-        Some(Tls::Enabled(tls)) => Some(tls),
-        _ => None,
-    };
+    let tls = matches!(options.tls, Some(Tls::Enabled(_)));
     let kind = match &*error.kind {
         ErrorKind::Io(error) => error.kind(),
         ErrorKind::ProxyConnect { .. } => {
             return format!(
-                "the SOCKS5 proxy did not connect to {address} ({cause}); check the host, and the proxy's login"
+                "cannot reach {address} through the SOCKS5 proxy ({cause}); \
+                 check that the tunnel is up on proxyHost and proxyPort, and that its far end can reach the server"
             );
         }
         _ => return format!("cannot connect to {address}: {cause}"),
     };
-    match (kind, &options.socks5_proxy) {
-        (io::ErrorKind::ConnectionRefused, Some(proxy)) => {
-            format!(
-                "the SOCKS5 proxy at {} refused the connection; check proxyPort, and that the tunnel is up",
-                proxy.host
-            )
-        }
-        (io::ErrorKind::ConnectionRefused, None) => {
+    let is_certificate_alert =
+        cause.contains("alert") && (cause.contains("certificate") || cause.contains("unknown ca"));
+    match kind {
+        ConnectionRefused => {
             format!(
                 "{address} refused the connection; check the host and port, and that the server or tunnel is running"
             )
         }
-        (io::ErrorKind::TimedOut, _) => silent(address),
+        TimedOut => silent(address),
         _ if cause.contains("lookup address") => {
             format!(
                 "the name of {address} cannot be resolved; check its spelling, and the VPN or private DNS that it needs"
             )
         }
-        _ if cause.contains("alert") && (cause.contains("certificate") || cause.contains("unknown ca")) => {
-            format!("{address} demands a client certificate that it trusts; check tls_client_cert")
-        }
-        (io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe, _)
-            if tls.is_none() =>
-        {
+        _ if is_certificate_alert => format!("{address} refused the client certificate; check tls_client_cert"),
+        UnexpectedEof | ConnectionReset | BrokenPipe if !tls => {
             format!(
                 "{address} closed the connection at once, as a server that requires TLS does; add tls=true or set tls_ca"
             )
         }
-        (io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe, _) => {
-            format!(
-                "{address} closed the connection after the TLS handshake; it may demand a client certificate: check tls_client_cert"
-            )
-        }
-        (io::ErrorKind::ConnectionReset | io::ErrorKind::Other, _) if tls.is_some() => format!(
-            "the TLS handshake with {address} failed; if the server does not use TLS, set tls=false and remove the tls_ settings"
+        UnexpectedEof | BrokenPipe => format!(
+            "{address} closed the connection after the TLS handshake; it may demand a client certificate: check tls_client_cert"
+        ),
+        ConnectionReset | Other if tls => format!(
+            "the TLS handshake with {address} failed; if the server does not use TLS, set tls=false and remove the tls_ settings; \
+             if it does, it may demand tls_client_cert"
         ),
         _ => format!("cannot connect to {address}: {cause}"),
     }
@@ -178,7 +165,7 @@ pub fn is_bad_certificate(error: &Error) -> bool {
 /// The error's cause alone. Its `Display` adds labels, and the server's whole reply.
 pub fn driver_message(error: &Error) -> String {
     match &*error.kind {
-        ErrorKind::InvalidArgument { message, .. } => message.clone(),
+        ErrorKind::InvalidArgument { message, .. } | ErrorKind::ProxyConnect { message, .. } => message.clone(),
         ErrorKind::Io(error) => error.to_string(),
         kind => kind.to_string(),
     }

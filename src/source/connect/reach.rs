@@ -111,5 +111,7 @@ fn watched_client(mut options: ClientOptions) -> Result<(Client, watch::Receiver
             _ => format!("the connection string is not valid: {cause}"),
         })
     })?;
+    // Dropping the last handle starts a farewell to the server, which panics if the runtime stops first.
+    std::mem::forget(client.clone());
     Ok((client, receiver))
 }
