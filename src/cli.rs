@@ -151,6 +151,9 @@ fn run(arguments: &Arguments) -> Result<u8> {
     if arguments.check == Some(Check::Config) {
         return print("The config is valid.\n");
     }
+    if arguments.check.is_some() {
+        return block_on(async { Ok(if crate::check::run(&settings, catalog).await? { SUCCESS } else { FAILURE }) });
+    }
     if arguments.discover {
         return block_on(print_catalog(&settings, catalog, arguments.format));
     }

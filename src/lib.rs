@@ -1,5 +1,6 @@
 //! A Singer tap for MongoDB and Amazon DocumentDB. `docs/architecture.md` is the map.
 
+pub mod check;
 pub mod cli;
 pub mod config;
 pub mod discover;

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import pytest
 from pymongo.database import Database
-
 from support.accounts import ROOT, GuardedSet, privilege
 from support.output import Run
 from support.servers import HOST, Document, ReplicaSet, Standalone, free_port

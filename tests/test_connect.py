@@ -12,7 +12,6 @@ from urllib.parse import quote_plus
 
 import pytest
 from pymongo.database import Database
-
 from support.accounts import GuardedSet, privilege
 from support.certificates import Authority, openssl, with_encrypted_key
 from support.output import Json, Run

@@ -10,7 +10,6 @@ from typing import Any
 
 import pytest
 from pymongo import MongoClient
-
 from support.servers import HOST, Node
 from support.tap import Tap
 from support.tools import ROOT, mongodb_bin, tool

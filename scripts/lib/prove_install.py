@@ -1,4 +1,4 @@
-"""Proves an installed tap: it has its own OpenSSL, and syncs a throwaway server over TLS. Usage: prove_install.py BINARY"""
+"""Proves the installed binary in argv[1]: it has its own OpenSSL, and syncs a throwaway server over TLS."""
 
 import re
 import sys

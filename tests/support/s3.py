@@ -70,6 +70,9 @@ class S3Server:
     def read(self, url: str) -> bytes:
         return self._request("GET", f"/buckets/{quote(url.removeprefix('s3://'))}")
 
+    def write(self, url: str, content: bytes) -> None:
+        self._request("PUT", f"/buckets/{quote(url.removeprefix('s3://'))}", body=content)
+
     def list(self, url: str) -> set[str]:
         """The URLs in a folder."""
         entries = json.loads(self.read(f"{url}/"))["Entries"] or []
@@ -81,10 +84,10 @@ class S3Server:
             return bool(json.loads(self._request("GET", "/dir/assign", "master.port")).get("fid"))
         return False
 
-    def _request(self, method: str, path: str, port: str = "filer.port") -> bytes:
+    def _request(self, method: str, path: str, port: str = "filer.port", body: bytes | None = None) -> bytes:
         connection = HTTPConnection(HOST, self._ports[port], timeout=30)
         try:
-            connection.request(method, path, headers={"Accept": "application/json"})
+            connection.request(method, path, body, headers={"Accept": "application/json"})
             response = connection.getresponse()
             if response.status >= 300:
                 raise OSError(f"{method} {path}: {response.status}")

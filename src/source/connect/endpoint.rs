@@ -15,7 +15,7 @@ const EXTRA_OPTIONS: &str = "documentdb_credential_json_extra_options";
 /// Where to connect, and as whom.
 pub struct Endpoint {
     pub connection_string: ConnectionString,
-    /// `None` leaves TLS to the connection string's scheme and its `tls` option.
+    /// `None` when TLS is off.
     pub tls: Option<TlsSettings>,
     pub warnings: Vec<String>,
 }

@@ -16,7 +16,7 @@ use mongodb::options::{ClientOptions, ServerAddress, Tls};
 use tracing::warn;
 
 use self::diagnosis::driver_message;
-use self::endpoint::Endpoint;
+pub use self::endpoint::Endpoint;
 use self::reach::{Failure, probe, reach};
 use crate::config::Settings;
 
@@ -26,8 +26,6 @@ const POOL_SIZE: u32 = 128;
 
 pub struct Connection {
     pub client: Client,
-    /// The hosts, TLS mode and read preference in use. Never log it whole: it may hold a password.
-    pub options: ClientOptions,
 }
 
 /// Checks the connection settings without any I/O, and warns of the options that will be ignored.
@@ -58,7 +56,7 @@ pub async fn connect(settings: &Settings) -> Result<Connection> {
     }
 
     match reach(&options).await {
-        Ok(client) => Ok(Connection { client, options }),
+        Ok(client) => Ok(Connection { client }),
         Err(Failure::Login(error)) => bail!(login::explain(&error, &options, settings).await),
         Err(Failure::Certificate(address)) if only_the_host_name_is_wrong(&address, &options).await => bail!(
             "the TLS certificate of {address} is trusted, but made out to another name; \

@@ -25,8 +25,8 @@ pub struct TlsSettings {
     authority: Option<Source>,
     identity: Option<Source>,
     key_password: Option<SecretString>,
-    skip_hostname: bool,
-    skip_verification: bool,
+    pub skip_hostname: bool,
+    pub skip_verification: bool,
 }
 
 impl TlsSettings {
