@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use bson::{Bson, Document, doc};
+use bson::{Bson, Document, RawDocumentBuf, doc, rawdoc};
 use serde_json::{Map, Value, json};
 
 use super::ask::{answer, list};
 use super::projection::Projection;
 use super::stages;
 use super::target::{CollectionKind, Target};
+use crate::raw::{self, Type};
 use crate::source::Server;
 
 /// Statistics as the catalog names them, and as `collStats` does.
@@ -33,24 +34,36 @@ const DATABASE_SIZES: [(&str, &str); 6] = [
 /// The server's own limit on views of views.
 const MAX_VIEW_DEPTH: usize = 20;
 
-fn number(reply: &Document, key: &str) -> Option<u64> {
-    match reply.get(key)? {
-        Bson::Int32(number) => (*number).try_into().ok(),
-        Bson::Int64(number) => (*number).try_into().ok(),
-        Bson::Double(number) => Some(*number as u64),
-        _ => None,
-    }
-}
+/// A reply of statistics, empty if the server refused. It is read in place, as nearly all of it is of no interest.
+struct Figures(RawDocumentBuf);
 
-fn numbers(reply: &Document, names: &[(&str, &str)]) -> Map<String, Value> {
-    names.iter().filter_map(|(ours, theirs)| Some((ours.to_string(), number(reply, theirs)?.into()))).collect()
+impl Figures {
+    async fn ask(server: &Server, database: &str, command: RawDocumentBuf) -> Result<Self> {
+        Ok(Self(answer(server.raw_command(database, command).await)?.unwrap_or_default()))
+    }
+
+    fn get(&self, key: &str) -> Option<raw::Value<'_>> {
+        raw::Value::document(self.0.as_bytes()).first(key)
+    }
+
+    fn number(&self, key: &str) -> Option<u64> {
+        let value = self.get(key)?;
+        match value.kind {
+            Type::Int32 | Type::Int64 => value.integer().try_into().ok(),
+            Type::Double => Some(value.double() as u64),
+            _ => None,
+        }
+    }
+
+    fn numbers(&self, names: &[(&str, &str)]) -> Map<String, Value> {
+        names.iter().filter_map(|(ours, theirs)| Some((ours.to_string(), self.number(theirs)?.into()))).collect()
+    }
 }
 
 /// A database's name and statistics.
 pub async fn database(server: &Server, name: &str) -> Result<Value> {
-    let reply = answer(server.command(name, doc! {"dbStats": 1}).await)?.unwrap_or_default();
     let mut facts = Map::from_iter([("name".to_owned(), name.into())]);
-    facts.extend(numbers(&reply, &DATABASE_SIZES));
+    facts.extend(Figures::ask(server, name, rawdoc! {"dbStats": 1}).await?.numbers(&DATABASE_SIZES));
     Ok(facts.into())
 }
 
@@ -110,23 +123,23 @@ impl Statistics {
         if target.kind == CollectionKind::View {
             return Ok(Self::default());
         }
-        let reply = answer(server.command(database, doc! {"collStats": collection}).await)?.unwrap_or_default();
-        let mut rows = number(&reply, "count");
+        let figures = Figures::ask(server, database, rawdoc! {"collStats": collection.as_str()}).await?;
+        let mut rows = figures.number("count");
         if rows.is_none() && target.kind == CollectionKind::Collection {
             // Without a query this reads a counter, and needs only `find`.
-            let counted = answer(server.command(database, doc! {"count": collection}).await)?;
-            rows = number(&counted.unwrap_or_default(), "n");
+            rows = Figures::ask(server, database, rawdoc! {"count": collection.as_str()}).await?.number("n");
         }
         // Most collections have no other index, which saves a round trip.
-        let indexes = if reply.get_document("indexSizes").is_ok_and(|sizes| sizes.keys().eq(["_id_"])) {
+        let has_id_index = figures.get("indexSizes").is_some_and(|sizes| sizes.first("_id_").is_some());
+        let indexes = if has_id_index && figures.number("nindexes") == Some(1) {
             Some(vec![doc! {"name": "_id_", "key": {"_id": 1}}])
         } else {
             answer(list(server, database, doc! {"listIndexes": collection}).await)?.ok()
         };
         Ok(Self {
             rows,
-            average_bytes: number(&reply, "avgObjSize"),
-            sizes: numbers(&reply, &SIZES),
+            average_bytes: figures.number("avgObjSize"),
+            sizes: figures.numbers(&SIZES),
             indexes: indexes.map(|all| all.iter().filter_map(|index| describe_index(index, projection)).collect()),
         })
     }
@@ -158,8 +171,8 @@ fn describe_index(index: &Document, projection: &Projection) -> Option<Value> {
     for (flag, _) in flags.into_iter().filter(|(_, set)| *set) {
         described[flag] = true.into();
     }
-    if let Some(seconds) = number(index, "expireAfterSeconds") {
-        described["expire-after-seconds"] = seconds.into();
+    if let Some(seconds) = index.get("expireAfterSeconds") {
+        described["expire-after-seconds"] = seconds.clone().into_relaxed_extjson();
     }
     Some(described)
 }

@@ -81,7 +81,7 @@ fn stream_row(entry: &CatalogEntry) -> [String; 8] {
 fn index_row(index: &Value) -> [String; 3] {
     let keys = index["key"].as_object().into_iter().flatten().map(|(field, order)| format!("{field}: {}", text(order)));
     let flags = ["unique", "sparse", "partial"].into_iter().filter(|flag| index[flag] == true).map(str::to_owned);
-    let expiry = index["expire-after-seconds"].as_u64().map(|seconds| format!("expires after {seconds} s"));
+    let expiry = index.get("expire-after-seconds").map(|seconds| format!("expires after {seconds} s"));
     [text(&index["name"]), keys.collect::<Vec<_>>().join(", "), flags.chain(expiry).collect::<Vec<_>>().join(", ")]
 }
 
