@@ -8,6 +8,7 @@ use num_traits::FromPrimitive;
 use ruff_python_ast::CmpOp;
 
 use super::arena::Arena;
+use super::library::calendar::from_iso_format;
 use super::library::dates::utc;
 use super::value::{Sequence, Value};
 use super::{Error, Result};
@@ -55,6 +56,9 @@ pub fn order<'a>(left: Value<'a>, right: Value<'a>, arena: &'a Arena) -> Result<
     }
     if left.sequence_kind().is_some() && left.sequence_kind() == right.sequence_kind() {
         return arena.descend(|| sequence_order(left, right, arena, |left, right| order(left, right, arena)));
+    }
+    if let (Value::DateTime(..), Value::Str(_)) | (Value::Str(_), Value::DateTime(..)) = (left, right) {
+        return order(from_iso_format(left, arena)?, from_iso_format(right, arena)?, arena);
     }
     Err(Error::new(format!("{} and {} have no order", left.type_name(), right.type_name())))
 }

@@ -11,6 +11,8 @@ mod format;
 mod library;
 mod lower;
 mod parse;
+#[cfg(test)]
+mod tests;
 mod text;
 mod tree;
 mod value;

@@ -1,12 +1,12 @@
 //! Python's `str()` and `repr()`. Users hash these texts, so they match to the letter.
 
-use base64::Engine as _;
 use chrono::{Datelike, NaiveTime, Timelike};
 
 use super::arena::Arena;
 use super::library::{calendar, dates};
 use super::value::{Sequence, Value};
 use super::{Error, Result};
+use crate::encode::{Encoder, Form};
 use crate::raw::{self, Type};
 
 pub fn str<'a>(value: Value<'a>, arena: &'a Arena) -> Result<&'a str> {
@@ -100,21 +100,14 @@ fn time_fields(time: NaiveTime) -> String {
     }
 }
 
-/// The text of a BSON scalar that has no Python form here.
+/// A BSON scalar that has no Python form here has the text that a string column gives it.
 fn bson_text(value: raw::Value<'_>) -> Result<String> {
-    Ok(match (value.kind, value.binary()) {
-        (Type::ObjectId, _) => const_hex::encode(value.bytes),
-        (Type::Decimal128, _) => bson::Decimal128::from_bytes(value.fixed()).to_string(),
-        (Type::Binary, (4, data)) if let Ok(uuid) = uuid::Uuid::from_slice(data) => uuid.to_string(),
-        (Type::Binary, (_, data)) => base64::engine::general_purpose::STANDARD.encode(data),
-        (Type::RegularExpression, _) => {
-            let (pattern, flags) = value.regex();
-            format!("/{}/{}", String::from_utf8_lossy(pattern), String::from_utf8_lossy(flags))
-        }
-        (Type::MinKey, _) => "MinKey()".to_owned(),
-        (Type::MaxKey, _) => "MaxKey()".to_owned(),
-        _ => return Err(Error::new(format!("{} cannot be made into text", Value::Bson(value).type_name()))),
-    })
+    let mut text = Vec::new();
+    let written = Encoder::new(Form { extended: false, ..Form::CANONICAL }).text(value, &mut text);
+    written
+        .ok()
+        .and_then(|()| String::from_utf8(text).ok())
+        .ok_or_else(|| Error::new(format!("{} cannot be made into text", Value::Bson(value).type_name())))
 }
 
 /// The shortest digits that read back the same, with an exponent outside 1e-4 to 1e16.

@@ -302,3 +302,55 @@ fn holds_option(value: &Value) -> bool {
         .as_object()
         .is_some_and(|keys| keys.iter().any(|(key, inner)| OPTIONS.contains(&&**key) || holds_option(inner)))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn compile(stream_maps: Value) -> StreamMaps {
+        let stream_maps = serde_json::from_value(stream_maps).unwrap();
+        StreamMaps::compile(&Settings { stream_maps, ..Settings::default() }).unwrap()
+    }
+
+    /// Each output as its name and the paths that it maps.
+    fn outputs(maps: &StreamMaps, stream: &str) -> Vec<String> {
+        let paths =
+            |map: &StreamMap| map.properties.iter().map(|(path, _)| format!(" {}", path.join("/"))).collect::<String>();
+        maps.outputs(stream).unwrap().iter().map(|map| map.name.clone() + &paths(map)).collect()
+    }
+
+    #[test]
+    fn a_dotted_stream_name_that_meltano_split_still_matches() {
+        let maps = compile(json!({
+            "fs": {"files": {"document": {"owner": NULL}}, "chunks": NULL},
+            "log": {"*": {ALIAS: "logs", "a.b": NULL}},
+        }));
+        assert_eq!(outputs(&maps, "fs.files"), ["fs.files document/owner"]);
+        assert!(outputs(&maps, "fs.chunks").is_empty());
+        assert_eq!(outputs(&maps, "log.web"), ["logs a/b"]);
+        assert_eq!(outputs(&maps, "log"), ["log"]);
+        assert_eq!(maps.unmatched(&["fs.files"]), ["log.*"]);
+        assert_eq!(maps.unmatched(&["log.web"]), ["fs"]);
+    }
+
+    #[test]
+    fn the_properties_of_a_glob_are_not_taken_for_streams() {
+        let maps = compile(json!({"*": {"files": NULL}}));
+        assert_eq!(outputs(&maps, "fs.files"), ["fs.files files"]);
+    }
+
+    #[test]
+    fn globs_are_those_of_fnmatch() {
+        for (pattern, stream, matches) in [
+            ("u?er[!a]", "users", true),
+            ("*", "a/b", true),
+            ("{a,b}", "a", false),
+            ("{a*", "{ab", true),
+            ("[a*", "[ab", true),
+        ] {
+            assert_eq!(glob(pattern).unwrap().is_match(stream), matches, "{pattern}");
+        }
+    }
+}

@@ -18,9 +18,9 @@ pub const FUNCTIONS: &[Builtin] = &[
     builtin("datetime.datetime.strftime(self, format)", STRING, |call| {
         strftime(call.value(0), call.str(1)?, call.arena)
     }),
-    builtin("datetime.datetime.fromisoformat(string)", DATETIME, |call| from_iso_format(call.str(0)?, call.arena)),
+    builtin("datetime.datetime.fromisoformat(string)", DATETIME, |call| from_iso_format(call.value(0), call.arena)),
     builtin("datetime.date.fromisoformat(string)", DATE, |call| {
-        dates::date(from_iso_format(call.str(0)?, call.arena)?).map(Value::Date)
+        dates::date(from_iso_format(call.value(0), call.arena)?).map(Value::Date)
     }),
 ];
 
@@ -127,8 +127,13 @@ fn strptime(text: &str, format: &str) -> Option<Value<'static>> {
     Some(Value::DateTime(date.and_time(time.trunc_subsecs(6)), offset))
 }
 
-fn from_iso_format(text: &str, arena: &Arena) -> Result<Value<'static>> {
-    arena.spend_steps(32)?;
+/// A datetime passes as it is, since `cluster_time` is one here and text in the Python tap.
+pub fn from_iso_format<'a>(value: Value<'a>, arena: &Arena) -> Result<Value<'a>> {
+    if let Value::DateTime(..) = value {
+        return Ok(value);
+    }
+    let text = value.str()?;
+    arena.spend_steps(32 + text.len())?;
     let (date, time) = text.split_once(['T', ' ']).unwrap_or((text, "00"));
     let zone = if time.contains(['Z', '+', '-']) { "%z" } else { "" };
     let day = if date.contains('-') { "%Y-%m-%d" } else { "%Y%m%d" };

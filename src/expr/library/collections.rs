@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use ruff_python_ast::Operator;
 
-use super::{ANY, ARRAY, BOOLEAN, Builtin, Call, INTEGER, OBJECT, builtin};
+use super::{ANY, ARRAY, BOOLEAN, Builtin, Call, INTEGER, OBJECT, builtin, calendar};
 use crate::expr::arena::Arena;
 use crate::expr::value::{Pair, Sequence, Value};
 use crate::expr::{Error, Result, arithmetic, compare};
@@ -173,6 +173,8 @@ pub fn slice<'a>(value: Value<'a>, bounds: [Value<'a>; 3], arena: &'a Arena) -> 
             let letters: Vec<char> = text.chars().collect();
             arena.text(&pick::<_, String>(&letters, bounds)?)
         }
+        // The Python tap's `cluster_time` is text, so maps cut it as in `cluster_time[:10]`.
+        (Value::DateTime(..), _) => slice(arena.text(&calendar::iso_format(value, "T", "auto")?)?, bounds, arena),
         (Value::Bytes(bytes), _) => Ok(Value::Bytes(arena.slice(&pick::<_, Vec<_>>(bytes, bounds)?)?)),
         (_, Some(kind)) if is_indexed(value) => {
             Value::sequence(kind, &pick::<_, Vec<_>>(value.items(arena)?, bounds)?, arena)
