@@ -8,6 +8,7 @@ from pymongo.database import Database
 from support.output import Json
 from support.profiler import profile
 from support.servers import Client, Document, ReplicaSet, Standalone
+from support.simulated import CosmosDb, DocumentDb
 from support.tap import Tap
 
 Db = Database[Document]
@@ -80,6 +81,11 @@ def guarded() -> Iterator[Client]:
         yield root
 
 
+def uri_of(client: Client) -> str:
+    assert client.address is not None
+    return "mongodb://{}:{}/".format(*client.address)
+
+
 def log_in(tap: Tap, root: Client, user: str, grants: dict[str, list[str]]) -> None:
     """Gives the tap a user with these actions on collections of `shop`; "" is all of them."""
     privileges = [
@@ -87,8 +93,7 @@ def log_in(tap: Tap, root: Client, user: str, grants: dict[str, list[str]]) -> N
     ]
     root.admin.command("createRole", user, privileges=privileges, roles=[])
     root.admin.command("createUser", user, pwd="pass-phrase", roles=[user])
-    assert root.address is not None
-    uri = "mongodb://{}:{}/".format(*root.address)
+    uri = uri_of(root)
     tap.config = {"mongodb_connection_string": uri, "username": user, "password": "pass-phrase", "database": "shop"}
 
 
@@ -119,3 +124,19 @@ def test_without_a_list_of_databases_those_named_in_full_are_read(tap: Tap, db: 
     with fail(["listDatabases"], errorCode=13):
         catalog = tap.discover(config={"database": None, "include_filter": {db.name: [], "x.*": []}})
     assert catalog.names == [f"{db.name}_users"]
+
+
+@pytest.mark.parametrize("scope", [{"database": "shop"}, {"include_filter": {".*": []}}])
+def test_a_missing_login_is_not_taken_for_a_missing_privilege(bare_tap: Tap, guarded: Client, scope: Json) -> None:
+    run = bare_tap.run("--discover", config={"mongodb_connection_string": uri_of(guarded), **scope}, code=1)
+    assert "`username`" in run.stderr
+
+
+@pytest.mark.parametrize("service", [DocumentDb, CosmosDb])
+def test_simulated_services_are_sampled_at_both_ends(
+    tap: Tap, db: Db, server: ReplicaSet, service: type[DocumentDb | CosmosDb]
+) -> None:
+    db.users.insert_many({"oldest" if n == 0 else "newest" if n == 499 else "n": n} for n in range(500))
+    with service(server) as simulation:
+        catalog = tap.discover(config={"mongodb_connection_string": simulation.uri, "sample_size": 20})
+    assert {"oldest", "newest"} <= set(catalog.entry("users")["schema"]["properties"]["document"]["properties"])

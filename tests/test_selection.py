@@ -5,6 +5,7 @@ import json
 import pytest
 from pymongo.database import Database
 from support.catalog import Catalog
+from support.meltano import Project
 from support.output import Json, Run, batch_paths
 from support.servers import Document
 from support.tap import Tap
@@ -190,3 +191,14 @@ def test_a_deselected_replication_key_still_bookmarks(tap: Tap, db: Db) -> None:
     db.users.update_one({"_id": 0}, {"$set": {"version": 9}})
     assert {"_id": 0, "name": "Ann"} in tap.run(catalog=catalog, state=first.state).documents()
     assert all("version" not in document for document in first.documents())
+
+
+@pytest.mark.parametrize("layout", ["object", "columns"])
+def test_real_meltano_selects_through_arrays(tap: Tap, db: Db, layout: str) -> None:
+    db.users.insert_one(person(1))
+    project = Project(tap.folder, tap.config | {"document_layout": layout})
+    inside = "users.document" if layout == "object" else "users"
+    project.tap["select"] = ["users.*", *(f"!{inside}.{path}" for path in DESELECTED)]
+    run = project.run("invoke", "tap-mongodb")
+    assert_discreet(run)
+    assert {name: content(run.rows()[0])[name] for name in SENT} == SENT

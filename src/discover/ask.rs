@@ -22,10 +22,15 @@ impl Refused {
     pub fn of(error: &anyhow::Error) -> Option<Self> {
         /// Atlas has one code for all that its shared tiers refuse.
         const ATLAS: i32 = 8000;
-        let Refusal { code, message, .. } = error.downcast_ref()?;
+        let Refusal { code, message, .. } = error.downcast_ref().filter(|_| !demands_login(error))?;
         let lacks_privilege = *code == UNAUTHORIZED || (*code == ATLAS && message.contains("not allowed to do action"));
         Some(if lacks_privilege { Self::Privilege } else { Self::Other(*code) })
     }
+}
+
+/// Such a server answers a ping, so this shows only at the first real command.
+pub fn demands_login(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.message.contains("requires authentication"))
 }
 
 /// Separates a refusal, which discovery works around, from a failure, which ends it.

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bson::doc;
 use futures::{StreamExt, stream};
 use tracing::warn;
 
-use super::ask::{AT_ONCE, Refused, answer};
+use super::ask::{AT_ONCE, Refused, answer, demands_login};
 use super::names;
 use super::scope::Scope;
 use super::target::{CollectionKind, Target};
@@ -64,7 +64,10 @@ impl Inventory {
             targets: Vec::new(),
             by_name: HashMap::new(),
         };
-        inventory.list_collections(server, settings).await?;
+        if let Err(error) = inventory.list_collections(server, settings).await {
+            ensure!(!demands_login(&error), "the server demands a login; set `username` and `password`");
+            return Err(error);
+        }
         let queries = inventory.queries(settings)?;
         for target in &queries {
             check_query(server, target).await.with_context(|| label(&target.query))?;
