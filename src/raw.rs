@@ -143,6 +143,12 @@ impl OwnedValue {
         Self { kind, bytes: bytes.into() }
     }
 
+    /// A value that the `bson` crate holds, such as a query from the settings.
+    pub fn of(value: impl Into<bson::Bson>) -> anyhow::Result<Self> {
+        let wrapped = bson::doc! {"": value.into()}.to_vec()?;
+        Ok(Value::document(&wrapped).first("").ok_or(Malformed)?.to_owned())
+    }
+
     pub fn as_value(&self) -> Value<'_> {
         Value { kind: self.kind, bytes: &self.bytes }
     }

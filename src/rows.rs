@@ -11,6 +11,8 @@ pub enum Rows {
         /// A run of BSON elements, each a document.
         documents: Bytes,
         count: usize,
+        /// Where the last of them starts.
+        last: usize,
         /// The position that a LOG_BASED snapshot was taken at.
         snapshot: Option<Timestamp>,
     },
@@ -62,16 +64,16 @@ pub struct PieceLimit {
 }
 
 impl PieceLimit {
-    /// How many of these rows fit, and their bytes.
-    fn fit(self, sizes: impl Iterator<Item = usize>) -> (usize, usize) {
-        let (mut rows, mut bytes) = (0, 0);
+    /// How many of these rows fit, the bytes before the last of those, and the bytes of all.
+    fn fit(self, sizes: impl Iterator<Item = usize>) -> (usize, usize, usize) {
+        let (mut rows, mut last, mut bytes) = (0, 0, 0);
         for size in sizes {
             if rows > 0 && (rows == self.rows || bytes + size > self.bytes) {
                 break;
             }
-            (rows, bytes) = (rows + 1, bytes + size);
+            (rows, last, bytes) = (rows + 1, bytes, bytes + size);
         }
-        (rows, bytes)
+        (rows, last, bytes)
     }
 }
 
@@ -83,13 +85,13 @@ impl Rows {
             let before = elements.rest().len();
             elements.next().map(|_| before - elements.rest().len())
         });
-        let (count, bytes) = limit.fit(sizes);
-        Self::Scanned { documents: documents.split_to(bytes), count, snapshot }
+        let (count, last, bytes) = limit.fit(sizes);
+        Self::Scanned { documents: documents.split_to(bytes), count, last, snapshot }
     }
 
     /// Splits the first piece off a list of changes.
     pub fn take_changed(changes: &mut std::vec::IntoIter<Change>, limit: PieceLimit) -> Self {
-        let (count, _) = limit.fit(changes.as_slice().iter().map(Change::size));
+        let (count, ..) = limit.fit(changes.as_slice().iter().map(Change::size));
         Self::Changed(changes.take(count).collect())
     }
 
@@ -107,13 +109,23 @@ impl Rows {
         }
     }
 
-    /// The rows in order. The source has checked that scanned documents are whole.
+    /// The documents of a scan, which the source has checked to be whole.
+    pub fn documents(&self) -> impl Iterator<Item = Value<'_>> {
+        let documents: &[u8] = if let Self::Scanned { documents, .. } = self { documents } else { &[] };
+        Elements::new(documents).map_while(Result::ok).map(|(_, document)| document)
+    }
+
+    pub fn last_document(&self) -> Option<Value<'_>> {
+        let Self::Scanned { documents, last, .. } = self else { return None };
+        Some(Elements::new(documents.get(*last..)?).next()?.ok()?.1)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Row<'_>> {
-        let (documents, time, changes): (&[u8], _, &[Change]) = match self {
-            Self::Scanned { documents, snapshot, .. } => (documents, *snapshot, &[]),
-            Self::Changed(changes) => (&[], None, changes),
+        let (time, changes): (_, &[Change]) = match self {
+            Self::Scanned { snapshot, .. } => (*snapshot, &[]),
+            Self::Changed(changes) => (None, changes),
         };
-        let scanned = Elements::new(documents).map_while(Result::ok).map(move |(_, document)| Row {
+        let scanned = self.documents().map(move |document| Row {
             id: document.first("_id"),
             document: Some(document),
             time,

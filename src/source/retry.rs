@@ -31,7 +31,9 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the server answered with error {}", format!("{} {}", self.code, self.name).trim_end())?;
         let message = self.message.to_lowercase();
-        if self.code == UNAUTHORIZED {
+        if self.code == UNAUTHORIZED && message.contains("requires authentication") {
+            f.write_str(": it demands a login; set `username` and `password`")
+        } else if self.code == UNAUTHORIZED {
             // The rest repeats the command, with its bounds and filters.
             let cause = self.message.split(" to execute command").next().unwrap_or_default();
             write!(f, " ({cause}); grant the user the `read` role on that database")
@@ -99,6 +101,8 @@ pub fn verdict(error: &anyhow::Error) -> Verdict {
     match refusal.code {
         136 if refusal.message.contains("modifyChangeStreams") => Verdict::ChangeStreamsOff,
         136 | 286 => Verdict::LostHistory,
+        // DocumentDB caps the cursors of an instance, and other clients hold some.
+        2 if refusal.message.to_lowercase().contains("too many cursors") => Verdict::Retry(Duration::ZERO),
         THROTTLED => Verdict::Retry(requested_wait(&refusal.message).unwrap_or_default()),
         code if refusal.labelled_passing || PASSING.contains(&code) => Verdict::Retry(Duration::ZERO),
         _ => Verdict::Fail,

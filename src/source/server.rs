@@ -21,7 +21,7 @@ use crate::raw::{Elements, Malformed, Value};
 pub type Lane = OwnedSemaphorePermit;
 
 #[derive(Clone)]
-pub struct Server(Arc<Shared>);
+pub struct Server(Arc<Shared>, SelectionCriteria);
 
 struct Shared {
     connection: Connection,
@@ -54,14 +54,25 @@ pub struct Fetch {
 impl Server {
     pub async fn connect(settings: &Settings) -> Result<Self> {
         let lane_count = settings.max_parallel_reads.clamp(1, Semaphore::MAX_PERMITS);
+        let connection = connect::connect(settings).await?;
+        let read_preference = connection.client.selection_criteria().cloned().unwrap_or(ReadPreference::Primary.into());
         Ok(Self(Arc::new(Shared {
-            connection: connect::connect(settings).await?,
+            connection,
             read_timeout: Duration::from_secs(settings.read_timeout_seconds),
             max_retries: settings.max_retries,
             lanes: Arc::new(Semaphore::new(lane_count)),
             lane_count,
             waiting_for_lane: AtomicUsize::new(0),
-        })))
+        }), read_preference))
+    }
+
+    /// The same connection, reading from the primary whatever the read preference.
+    pub fn on_primary(&self) -> Self {
+        Self(self.0.clone(), ReadPreference::Primary.into())
+    }
+
+    pub fn reads_primary(&self) -> bool {
+        self.1 == ReadPreference::Primary.into()
     }
 
     pub fn client(&self) -> &mongodb::Client {
@@ -87,6 +98,11 @@ impl Server {
         self.0.waiting_for_lane.fetch_add(1, Ordering::Relaxed);
         let _waiting = Waiting(&self.0.waiting_for_lane);
         Ok(self.0.lanes.clone().acquire_owned().await?)
+    }
+
+    /// A lane that nobody is waiting for.
+    pub fn spare_lane(&self) -> Option<Lane> {
+        self.0.lanes.clone().try_acquire_owned().ok()
     }
 
     pub fn lanes_are_wanted(&self) -> bool {
@@ -177,7 +193,7 @@ impl Server {
     }
 
     fn read_preference(&self) -> SelectionCriteria {
-        self.client().selection_criteria().cloned().unwrap_or(ReadPreference::Primary.into())
+        self.1.clone()
     }
 
     async fn command_on(
