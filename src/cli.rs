@@ -18,7 +18,8 @@ use crate::{
     config::{self, Input, Settings},
     discover::{self, Inventory, ReportFormat},
     singer::{about, catalog::Catalog, log},
-    source::Server,
+    source::{Server, connect},
+    sync,
 };
 
 const SUCCESS: u8 = 0;
@@ -157,7 +158,12 @@ fn run(arguments: &Arguments) -> Result<u8> {
     if arguments.discover {
         return block_on(print_catalog(&settings, catalog, arguments.format));
     }
-    block_on(async { anyhow::bail!("{:?}", (catalog, state)) }) // WIRE
+    let mode = match arguments.test {
+        None => sync::Mode::Sync,
+        Some(Test::All) => sync::Mode::Test,
+        Some(Test::Schema) => sync::Mode::TestSchema,
+    };
+    block_on(sync::run(settings, catalog, state, mode))
 }
 
 async fn print_catalog(settings: &Settings, previous: Option<Catalog>, format: Option<Format>) -> Result<u8> {
@@ -174,7 +180,8 @@ async fn print_catalog(settings: &Settings, previous: Option<Catalog>, format: O
 /// Every check that needs no server.
 fn validate(settings: &Settings) -> Result<()> {
     discover::validate(settings)?;
-    crate::source::connect::validate(settings) // WIRE
+    sync::validate(settings)?;
+    connect::validate(settings)
 }
 
 fn read_catalog(path: &Path) -> Result<Catalog> {

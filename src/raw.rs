@@ -33,6 +33,12 @@ pub struct Value<'a> {
     pub bytes: &'a [u8],
 }
 
+impl std::hash::Hash for Value<'_> {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.bytes.hash(state);
+    }
+}
+
 impl<'a> Value<'a> {
     pub const NULL: Value<'static> = Value { kind: Type::Null, bytes: &[] };
 

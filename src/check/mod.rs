@@ -29,6 +29,7 @@ async fn examine(settings: &Settings, given: Option<Catalog>) -> Vec<Section> {
     let mut general = Section::new("Server".to_owned());
     let Some(server) = general.unless_failed(Server::connect(settings).await) else { return vec![general] };
     deployment::examine(&server, settings, &mut general).await;
+    let Some(clock) = general.unless_failed(server.clock().await) else { return vec![general] };
     let Some(inventory) = general.unless_failed(Inventory::list(&server, settings).await) else { return vec![general] };
 
     let is_discovered = given.is_none();
@@ -48,7 +49,7 @@ async fn examine(settings: &Settings, given: Option<Catalog>) -> Vec<Section> {
                 (Level::Warning, "skipped, as discovery could not read it; grant `find`, and discover again".to_owned())
             }
             Resolution::Found(target) => {
-                return Subject { target, entry, is_discovered }.examine(&server, settings).await;
+                return Subject { target, entry, clock, is_discovered }.examine(&server, settings).await;
             }
             Resolution::Excluded => (Level::Warning, "skipped by `include_filter` or `exclude_filter`".to_owned()),
             Resolution::Missing { message, .. } => (Level::Failed, message),

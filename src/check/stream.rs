@@ -1,24 +1,26 @@
 //! What one stream needs: the right to read, an index on its key, and a change stream.
 
-use anyhow::Result;
-use bson::{Document, RawDocumentBuf, doc};
+use std::time::Duration;
+
+use bson::doc;
 
 use super::report::{Level, Section};
 use crate::config::{ChangeStreamImages, Settings};
 use crate::discover::Target;
+use crate::plan::key_path;
 use crate::raw::{Type, Value};
-use crate::singer::catalog::{CatalogEntry, DEFAULT_REPLICATION_KEY, Method};
+use crate::singer::catalog::{CatalogEntry, Method};
+use crate::source::changes::{Dialect, Watch, how_to_enable};
 use crate::source::retry::{UNAUTHORIZED, Verdict, verdict};
-use crate::source::server::Fetch;
+use crate::source::server::Clock;
 use crate::source::{Server, error_code};
-
-const NOT_A_REPLICA_SET: i32 = 40573;
 
 type Finding = (Level, String);
 
 pub struct Subject<'a> {
     pub target: Target,
     pub entry: &'a CatalogEntry,
+    pub clock: Clock,
     /// No catalog was given, so the user has yet to choose a method.
     pub is_discovered: bool,
 }
@@ -71,10 +73,11 @@ impl Subject<'_> {
     }
 
     async fn key_index(&self, server: &Server) -> Finding {
-        let key = self.entry.replication_key().unwrap_or(DEFAULT_REPLICATION_KEY);
-        if [DEFAULT_REPLICATION_KEY, "_id"].contains(&key) {
-            return (Level::Ok, "the replication key _id has an index".to_owned());
-        }
+        let key = &match key_path(self.entry) {
+            Ok(Some(key)) if key != "_id" => key,
+            Ok(_) => return (Level::Ok, "the replication key _id has an index".to_owned()),
+            Err(error) => return (Level::Failed, error.to_string()),
+        };
         let Target { database, collection, .. } = &self.target;
         let list = doc! {"listIndexes": collection};
         match server.fold(database, list, || false, |found, index| *found |= orders_by(index, key)).await {
@@ -91,41 +94,24 @@ impl Subject<'_> {
     }
 
     async fn change_stream(&self, server: &Server, settings: &Settings) -> Finding {
-        let Err(error) = self.watch(server, &settings.change_stream_pipeline).await else {
-            return (Level::Ok, "its change stream opens".to_owned());
-        };
         let Target { database, collection, .. } = &self.target;
-        let cosmos_form = [
-            doc! {"$match": {"operationType": {"$in": ["insert", "update", "replace"]}}},
-            doc! {"$project": {"_id": 1, "fullDocument": 1, "ns": 1, "documentKey": 1}},
-        ];
-        let problem = match (verdict(&error), error_code(&error)) {
-            (Verdict::ChangeStreamsOff, _) if settings.allow_modify_change_streams => {
-                return (Level::Note, "change streams are off; the first run will try to enable them".to_owned());
-            }
-            (Verdict::ChangeStreamsOff, _) => format!(
-                "change streams are off; set allow_modify_change_streams, or run db.adminCommand(\
-                 {{modifyChangeStreams: 1, database: {database:?}, collection: {collection:?}, enable: true}})"
-            ),
-            (_, Some(NOT_A_REPLICA_SET)) => {
-                "change streams need a replica set; restart the server with --replSet and run rs.initiate()".to_owned()
-            }
-            (_, Some(UNAUTHORIZED) | None) => self.refusal(&error, "changeStream"),
-            _ if self.watch(server, &[]).await.is_ok() => format!("change_stream_pipeline is refused: {error:#}"),
-            _ if self.watch(server, &cosmos_form).await.is_ok() => {
+        let watch = Watch::new(server, settings, self.clock, database, collection).await;
+        let open = || async { watch.open(&[collection], None, Duration::ZERO)?.next().await };
+        let error = match server.retrying(&self.target.name, open).await {
+            Ok(_) if watch.dialect == Dialect::Cosmos => {
                 return (Level::Warning, "its change stream opens, but this server reports no deletes".to_owned());
             }
-            _ => format!("its change stream does not open: {error:#}"),
+            Ok(_) => return (Level::Ok, "its change stream opens".to_owned()),
+            Err(error) => error,
+        };
+        let problem = match verdict(&error) {
+            Verdict::ChangeStreamsOff if settings.allow_modify_change_streams => {
+                return (Level::Note, "change streams are off; the first run will try to enable them".to_owned());
+            }
+            Verdict::ChangeStreamsOff => format!("change streams are off; {}", how_to_enable(database, collection)),
+            _ => self.refusal(&watch.explain(error), "changeStream"),
         };
         (Level::Failed, problem)
-    }
-
-    async fn watch(&self, server: &Server, stages: &[Document]) -> Result<()> {
-        let pipeline = [&[doc! {"$changeStream": {"fullDocument": "updateLookup"}}], stages].concat();
-        let command = doc! {"aggregate": &self.target.collection, "pipeline": pipeline, "cursor": {"batchSize": 0}};
-        let command = RawDocumentBuf::try_from(&command)?;
-        let open = || async { server.cursor(&self.target.database, command.clone(), Fetch::default()).next().await };
-        server.retrying(&self.target.name, open).await.map(drop)
     }
 
     async fn images(&self, server: &Server) -> Finding {

@@ -5,6 +5,7 @@ mod date;
 mod input;
 mod load;
 mod meltano;
+pub mod projection;
 mod query;
 mod schema;
 mod settings;

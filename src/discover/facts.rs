@@ -7,9 +7,9 @@ use bson::{Bson, Document, RawDocumentBuf, doc, rawdoc};
 use serde_json::{Map, Value, json};
 
 use super::ask::{answer, list};
-use super::projection::Projection;
 use super::stages;
 use super::target::{CollectionKind, Target};
+use crate::config::projection::Projection;
 use crate::raw::{self, Type};
 use crate::source::Server;
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value as Json, json};
 
-use super::projection::Projection;
+use crate::config::projection::Projection;
 use crate::config::{DocumentLayout, Settings};
 use crate::schema::describe::{Describer, FIELD, Role, children, field_of, is_inferred};
 use crate::schema::earlier::{keep_edits, keep_inner_edits, recall_fields};

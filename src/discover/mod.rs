@@ -9,7 +9,6 @@ mod facts;
 mod inventory;
 mod layout;
 mod names;
-mod projection;
 mod report;
 mod sample;
 mod scope;
@@ -19,7 +18,6 @@ mod target;
 mod validate;
 
 pub use inventory::{Inventory, Resolution};
-pub use projection::Projection;
 pub use report::{ReportFormat, report};
 pub use survey::{catalog, catalog_without_fields};
 pub use target::{CollectionKind, Target};

@@ -11,9 +11,9 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::ask::{Refused, answer};
 use super::facts::{Definitions, Statistics};
-use super::projection::Projection;
 use super::stages;
 use super::target::{CollectionKind, Target};
+use crate::config::projection::Projection;
 use crate::raw::Value;
 use crate::schema::infer::Inference;
 use crate::source::Server;

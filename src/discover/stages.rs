@@ -2,7 +2,7 @@
 
 use bson::{Bson, Document};
 
-use super::projection::flag;
+use crate::config::projection::flag;
 
 /// Stages whose output for a document depends on no other document of the collection.
 const ROW_WISE: [&str; 11] = [

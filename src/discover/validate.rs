@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, bail, ensure};
 use bson::{Bson, Document};
 
-use super::projection::{Projection, is_operator};
 use super::scope::Scope;
 use super::{names, stages};
+use crate::config::projection::{Projection, is_operator};
 use crate::config::{Settings, StreamQuery};
 
 pub fn validate(settings: &Settings) -> Result<()> {

@@ -50,7 +50,9 @@ pub fn parse(key_type: &str, text: &str) -> Result<OwnedValue> {
         // The Python tap also takes a date alone.
         Type::ObjectId => match ObjectId::parse_str(trimmed.rsplit('|').next().unwrap_or_default()) {
             Ok(id) => id.bytes().to_vec(),
-            Err(_) => return least_at(kind, parse_date(trimmed)?.timestamp_millis()).context("no ObjectId has that time"),
+            Err(_) => {
+                return least_at(kind, parse_date(trimmed)?.timestamp_millis()).context("no ObjectId has that time");
+            }
         },
         _ => bail!("a bookmark cannot be of type {key_type}"),
     };

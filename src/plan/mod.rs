@@ -6,16 +6,17 @@ pub mod resume;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use bson::{Document, doc};
+use anyhow::{Context, Result, ensure};
+use bson::Document;
 use serde::Deserialize;
 
+use crate::config::projection::Projection;
 use crate::config::{DocumentLayout, Settings, StreamQuery};
-use crate::discover::{CollectionKind, Target};
+use crate::discover::Target;
 use crate::encode::Form;
 use crate::shape::maps::StreamMap;
 use crate::shape::select_rules::{Rule, SelectRules};
-use crate::shape::selection::{Selection, field_of, plain_projection};
+use crate::shape::selection::{Selection, field_of};
 use crate::shape::{Flattening, Learned, Recipe, StreamFacts, namespace};
 use crate::singer::catalog::{CatalogEntry, DEFAULT_KEY_PROPERTY, DEFAULT_REPLICATION_KEY, Method};
 use crate::singer::state::{Bookmark, State};
@@ -59,27 +60,28 @@ impl Planner<'_> {
             Reading::Incremental(key) => (Method::Incremental, key.as_deref()),
             Reading::LogBased => (Method::LogBased, None),
         };
-        let mut query = target.query.clone();
+        let query = &target.query;
         ensure!(
             method != Method::LogBased || query.filter.is_none(),
             "a `filter` in `streams` cannot go with LOG_BASED, since a document that leaves the filter would stay in the \
              target; remove it, or use INCREMENTAL or FULL_TABLE"
         );
-        let computing_projection = take_computing_projection(&mut query, &reading)?;
 
         let replication_key = key.unwrap_or(DEFAULT_REPLICATION_KEY);
-        let source = [&target.database, &target.collection, method.name(), replication_key, &filter_digest(&query)?];
-        let (bookmark, remembered) = self
-            .bookmark(name, source.map(str::to_owned).into(), method, replication_key)
-            .context("its bookmark in the state cannot be used; correct it, or remove it (`--full-refresh`) to start afresh")?;
+        let source = [&target.database, &target.collection, method.name(), replication_key, &filter_digest(query)?];
+        let (bookmark, remembered) =
+            self.bookmark(name, source.map(str::to_owned).into(), method, replication_key).context(
+                "its bookmark in the state cannot be used; correct it, or remove it (`--full-refresh`) to start afresh",
+            )?;
 
         let key_properties = self.key_properties(entry, &bookmark);
         let as_columns = settings.document_layout != DocumentLayout::Object;
-        let selection = Selection::new(entry, &query, SelectRules::of_stream(&self.select_rules, name, as_columns), as_columns);
-        let projection = computing_projection.or_else(|| selection.pushdown(key.unwrap_or("_id")));
+        let rules = SelectRules::of_stream(&self.select_rules, name, as_columns);
+        let selection = Selection::new(entry, &Projection::new(query)?, rules, as_columns);
+        let projection = selection.pushdown(key.unwrap_or("_id"));
         let is_event_log = key_properties.is_empty() || key_properties.iter().any(|key| key == DEFAULT_REPLICATION_KEY);
         let facts = Arc::new(StreamFacts {
-            label: format!("{}.{}", target.database, target.collection),
+            label: target.namespace(),
             namespace: namespace(&target.database, &target.collection),
             selection,
             ids_repeat: reading == Reading::Unsorted && key_properties.is_empty(),
@@ -91,35 +93,49 @@ impl Planner<'_> {
             flattening: Flattening::new(settings),
             record_metadata: settings.add_record_metadata,
         });
-        let output = |map| Recipe::new(facts.clone(), entry, map, settings, &remembered).map(|(recipe, learned)| (Arc::new(recipe), learned));
+        let output = |map| {
+            Recipe::new(facts.clone(), entry, map, settings, &remembered)
+                .map(|(recipe, learned)| (Arc::new(recipe), learned))
+        };
         let outputs = maps.into_iter().map(output).collect::<Result<_>>()?;
         Ok(StreamPlan { name: name.clone(), target, reading, projection, is_event_log, bookmark, outputs })
     }
 
-    fn bookmark(&self, stream: &str, source: Vec<String>, method: Method, key: &str) -> Result<(Bookmark, Vec<Learned>)> {
+    fn bookmark(
+        &self,
+        stream: &str,
+        source: Vec<String>,
+        method: Method,
+        key: &str,
+    ) -> Result<(Bookmark, Vec<Learned>)> {
         let mut bookmark = resume::resume(stream, self.state.bookmark(stream)?, source, method, key)?;
         if !self.catalog_was_given && self.state.bookmark(stream)?.format_version.is_empty() {
             bookmark.key_properties.clear();
         }
-        let learned = bookmark.columns.0.iter().map(Learned::deserialize).collect::<Result<_, _>>().context("bad `columns`")?;
+        let learned =
+            bookmark.columns.0.iter().map(Learned::deserialize).collect::<Result<_, _>>().context("bad `columns`")?;
         Ok((bookmark, learned))
     }
 
     /// The catalog's key, unless that is only our default and the target's table has the Python tap's.
     fn key_properties(&self, entry: &CatalogEntry, bookmark: &Bookmark) -> Vec<String> {
         let own = entry.key_properties();
-        let is_python_catalog = entry.stream_metadata("table-key-properties") == Some(&serde_json::json!([DEFAULT_REPLICATION_KEY]));
-        let is_default = !entry.has_key_override() && !is_python_catalog && own.iter().all(|key| key == DEFAULT_KEY_PROPERTY);
+        let is_python_catalog =
+            entry.stream_metadata("table-key-properties") == Some(&serde_json::json!([DEFAULT_REPLICATION_KEY]));
+        let is_default =
+            !entry.has_key_override() && !is_python_catalog && own.iter().all(|key| key == DEFAULT_KEY_PROPERTY);
         if is_default && !bookmark.key_properties.is_empty() { bookmark.key_properties.clone() } else { own }
     }
 }
 
 fn reading(entry: &CatalogEntry, target: &Target) -> Result<Reading> {
     let method = entry.method()?;
-    if target.kind != CollectionKind::Collection || target.query.pipeline.is_some() {
+    if !target.is_stored() {
         if method != Method::FullTable {
             let (stream, method) = (&entry.tap_stream_id, method.name());
-            tracing::info!("{stream}: a view, time series or pipeline cannot serve {method}, so it is read as FULL_TABLE");
+            tracing::info!(
+                "{stream}: a view, time series or pipeline cannot serve {method}, so it is read as FULL_TABLE"
+            );
         }
         return Ok(Reading::Unsorted);
     }
@@ -131,7 +147,7 @@ fn reading(entry: &CatalogEntry, target: &Target) -> Result<Reading> {
 }
 
 /// The path of the replication key inside the document; none for the default.
-fn key_path(entry: &CatalogEntry) -> Result<Option<String>> {
+pub fn key_path(entry: &CatalogEntry) -> Result<Option<String>> {
     let key = entry.replication_key().map(str::trim).unwrap_or_default();
     if ["", DEFAULT_REPLICATION_KEY, DEFAULT_KEY_PROPERTY].contains(&key) {
         return Ok(None);
@@ -144,27 +160,6 @@ fn key_path(entry: &CatalogEntry) -> Result<Option<String>> {
         "the replication key `{key}` is not the path of a field"
     );
     Ok(Some(path.to_owned()))
-}
-
-/// Takes out a projection that only the server can apply, with `_id` left in, as the scan needs it.
-fn take_computing_projection(query: &mut StreamQuery, reading: &Reading) -> Result<Option<Document>> {
-    let Some(mut projection) = query.projection.take_if(|projection| plain_projection(projection).is_none()) else {
-        return Ok(None);
-    };
-    let id = projection.get("_id").map(|id| plain_projection(&doc! {"_id": id}));
-    match (reading, id) {
-        (Reading::Unsorted, _) => {}
-        (Reading::LogBased | Reading::Incremental(Some(_)), _) | (_, Some(None)) => bail!(
-            "a `projection` that computes or slices fields cannot go with LOG_BASED or a replication key, nor compute \
-             `_id`; use only 0 and 1 in it, or a `pipeline`"
-        ),
-        (_, Some(Some(paths))) => {
-            query.exclude_fields.extend(paths.into_iter().filter(|(_, keep)| !keep).map(|(path, _)| path));
-            projection.remove("_id");
-        }
-        (_, None) => {}
-    }
-    Ok(Some(projection))
 }
 
 fn filter_digest(query: &StreamQuery) -> Result<String> {

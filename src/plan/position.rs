@@ -29,9 +29,14 @@ impl Position {
     pub fn read(bookmark: &Bookmark) -> Result<Option<Self>> {
         let token = bookmark.replication_key_value.trim();
         if token.is_empty() {
-            return Ok(Some(&bookmark.cluster_time).filter(|time| !time.is_empty()).map(|time| parse_timestamp(time)).transpose()?.map(Self::Time));
+            return Ok(Some(&bookmark.cluster_time)
+                .filter(|time| !time.is_empty())
+                .map(|time| parse_timestamp(time))
+                .transpose()?
+                .map(Self::Time));
         }
-        let is_hex = token.len() >= 18 && token.len().is_multiple_of(2) && token.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_hex =
+            token.len() >= 18 && token.len().is_multiple_of(2) && token.bytes().all(|byte| byte.is_ascii_hexdigit());
         ensure!(is_hex || token.starts_with('{'), "`replication_key_value` is not a change stream's resume token");
         let position = Self::Token(if token.starts_with("82") { token.to_ascii_uppercase() } else { token.to_owned() });
         position.resume_option()?;
@@ -50,7 +55,8 @@ impl Position {
         match self {
             Self::Time(time) => Some(*time),
             Self::Token(token) => {
-                let bits = u64::from_str_radix(token.strip_prefix("82").or(token.strip_prefix("01"))?.get(..16)?, 16).ok()?;
+                let bits =
+                    u64::from_str_radix(token.strip_prefix("82").or(token.strip_prefix("01"))?.get(..16)?, 16).ok()?;
                 Some(Timestamp { time: (bits >> 32) as u32, increment: bits as u32 })
             }
         }

@@ -16,7 +16,13 @@ const PYTHON_START: &str = "1970-01-01";
 pub const SNAPSHOT_PENDING: &str = "pending";
 
 /// The bookmark to go on from. `source` is what the stream reads now: see [`Bookmark::source`].
-pub fn resume(stream: &str, stored: Bookmark, source: Vec<String>, method: Method, replication_key: &str) -> Result<Bookmark> {
+pub fn resume(
+    stream: &str,
+    stored: Bookmark,
+    source: Vec<String>,
+    method: Method,
+    replication_key: &str,
+) -> Result<Bookmark> {
     let is_foreign = stored.format_version.is_empty();
     let has_value = !stored.replication_key_value.is_empty() && stored.replication_key_value != PYTHON_START;
     let mut fresh = Bookmark {
@@ -25,14 +31,20 @@ pub fn resume(stream: &str, stored: Bookmark, source: Vec<String>, method: Metho
         // These describe the target's table, which is still there.
         key_properties: stored.key_properties.clone(),
         columns: stored.columns.clone(),
-        plain_id_type: if stored.source.get(..2) == source.get(..2) { stored.plain_id_type.clone() } else { String::new() },
+        plain_id_type: if stored.source.get(..2) == source.get(..2) {
+            stored.plain_id_type.clone()
+        } else {
+            String::new()
+        },
         source,
         ..Bookmark::default()
     };
     let bookmark = match is_foreign {
         false if stored.source == fresh.source => stored,
         false => {
-            tracing::info!("{stream}: its collection, replication method, key or filter has changed, so it starts afresh");
+            tracing::info!(
+                "{stream}: its collection, replication method, key or filter has changed, so it starts afresh"
+            );
             fresh
         }
         true if !has_value => fresh,
@@ -48,7 +60,9 @@ pub fn resume(stream: &str, stored: Bookmark, source: Vec<String>, method: Metho
                     "objectId".clone_into(&mut fresh.plain_id_type);
                 }
             } else {
-                tracing::info!("{stream}: its bookmark is of another tap, replication method or key, so it starts afresh");
+                tracing::info!(
+                    "{stream}: its bookmark is of another tap, replication method or key, so it starts afresh"
+                );
             }
             fresh
         }
@@ -72,13 +86,17 @@ fn python_method(stored: &Bookmark) -> Result<Option<Method>> {
     if key::parse("objectId", &stored.replication_key_value).is_ok() {
         return Ok(Some(Method::Incremental));
     }
-    ensure!(Position::read(stored).is_ok(), "`replication_key_value` is neither `<date>|<ObjectId>` nor a resume token");
+    ensure!(
+        Position::read(stored).is_ok(),
+        "`replication_key_value` is neither `<date>|<ObjectId>` nor a resume token"
+    );
     Ok(Some(Method::LogBased))
 }
 
 pub fn last_key(bookmark: &Bookmark) -> Result<Option<OwnedValue>> {
     let key_type = if bookmark.key_type.is_empty() { "objectId" } else { &bookmark.key_type };
-    let parse = |text: &String| key::parse(key_type, text).with_context(|| format!("`replication_key_value` is no {key_type}"));
+    let parse =
+        |text: &String| key::parse(key_type, text).with_context(|| format!("`replication_key_value` is no {key_type}"));
     Some(&bookmark.replication_key_value).filter(|text| !text.is_empty()).map(parse).transpose()
 }
 
@@ -95,7 +113,10 @@ pub fn set_scan_position(bookmark: &mut Bookmark, id: Value<'_>) {
 }
 
 pub fn table_version(bookmark: &Bookmark) -> Result<Option<i64>> {
-    Some(&bookmark.table_version).filter(|text| !text.is_empty()).map(|text| text.parse().context("`table_version` is no integer")).transpose()
+    Some(&bookmark.table_version)
+        .filter(|text| !text.is_empty())
+        .map(|text| text.parse().context("`table_version` is no integer"))
+        .transpose()
 }
 
 pub fn plain_type(bookmark: &Bookmark) -> Result<Option<PlainType>> {

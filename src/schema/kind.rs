@@ -77,7 +77,7 @@ impl Kind {
     /// The kinds that a catalog property's `x-bson-types` counts; none if the property was declared by hand.
     pub fn sampled(property: &Json, dates: DatetimeConversion) -> Option<KindCounts> {
         let mut counts = KindCounts::default();
-        for (name, count) in property.get("x-bson-types")?.as_object()? {
+        for (name, count) in property.get(super::describe::BSON_TYPES)?.as_object()? {
             if let Some(kind) = raw::type_named(name).and_then(|kind| Self::of_type(kind, dates)) {
                 counts.add(kind, count.as_u64().unwrap_or(0));
             }

@@ -92,7 +92,14 @@ impl Edits {
     }
 
     /// Appends the edited copy of an object, or of an array of objects.
-    pub fn apply<'a>(&self, value: Value<'a>, depth: usize, result: &mut OwnedValue, evaluate: &mut Evaluate<'a, '_>, out: &mut Vec<u8>) -> Result<()> {
+    pub fn apply<'a>(
+        &self,
+        value: Value<'a>,
+        depth: usize,
+        result: &mut OwnedValue,
+        evaluate: &mut Evaluate<'a, '_>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         anyhow::ensure!(depth < MAX_DEPTH, Malformed);
         raw::write_document(out, |out| {
             let mut rewritten = 0;

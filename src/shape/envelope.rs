@@ -145,11 +145,16 @@ impl<'a> expr::Record<'a> for Enveloped<'a> {
     }
 
     fn names(&self) -> Vec<String> {
-        let mut names: Vec<String> = self.recipe.input_envelope.iter().map(|property| property.name().to_owned()).collect();
+        let mut names: Vec<String> =
+            self.recipe.input_envelope.iter().map(|property| property.name().to_owned()).collect();
         if self.recipe.has_columns() {
             names.retain(|name| name != "document");
             let fields = self.get(Envelope::Document).elements().flatten();
-            names.extend(fields.map(|(key, _)| String::from_utf8_lossy(key).into_owned()).filter(|name| Envelope::named(name).is_none()));
+            names.extend(
+                fields
+                    .map(|(key, _)| String::from_utf8_lossy(key).into_owned())
+                    .filter(|name| Envelope::named(name).is_none()),
+            );
         }
         names
     }

@@ -34,10 +34,17 @@ struct Filler<'a> {
 impl Shape {
     /// Hands `write` the cells of each row that passes the filter, with the time to report as `time_extracted`.
     /// Cells stay in place until this returns.
-    pub fn fill(&self, rows: &Rows, stamp: Stamp, mut write: impl FnMut(&[Value<'_>], i64) -> Written) -> Result<Sightings> {
+    pub fn fill(
+        &self,
+        rows: &Rows,
+        stamp: Stamp,
+        mut write: impl FnMut(&[Value<'_>], i64) -> Written,
+    ) -> Result<Sightings> {
         let (recipe, arena) = (&*self.recipe, Bump::new());
         let reads_document = |filter: &Expression| {
-            let is_document = |name: &String| matches!(Envelope::named(name), None | Some(Envelope::Document | Envelope::DocumentBefore));
+            let is_document = |name: &String| {
+                matches!(Envelope::named(name), None | Some(Envelope::Document | Envelope::DocumentBefore))
+            };
             filter.reads_whole_record() || filter.names().iter().any(is_document)
         };
         let mut filler = Filler {
@@ -50,7 +57,9 @@ impl Shape {
             buffer: Vec::new(),
             result: Value::NULL.to_owned(),
             needs_object_id: recipe.key_properties.iter().any(|key| key == "object_id"),
-            has_expressions: recipe.filter.is_some() || !recipe.edits.is_empty() || recipe.properties.iter().any(|property| property.is_mapped()),
+            has_expressions: recipe.filter.is_some()
+                || !recipe.edits.is_empty()
+                || recipe.properties.iter().any(|property| property.is_mapped()),
             filter_reads_document: recipe.filter.as_ref().is_some_and(reads_document),
         };
         for (index, row) in rows.iter().enumerate() {
@@ -78,7 +87,10 @@ impl<'a> Filler<'a> {
     #[inline]
     fn fill(&mut self, row: &Row<'a>, index: usize) -> Result<bool> {
         let recipe = &*self.shape.recipe;
-        ensure!(row.id.is_some() || !self.needs_object_id, "it has no `object_id` to key on; set the stream's `key-properties` to `[]`");
+        ensure!(
+            row.id.is_some() || !self.needs_object_id,
+            "it has no `object_id` to key on; set the stream's `key-properties` to `[]`"
+        );
         let mut input = self.enveloper.wrap(row, index);
         if let Some(document) = row.document {
             input.set(Envelope::Document, self.pruned(document)?);
@@ -90,7 +102,10 @@ impl<'a> Filler<'a> {
         let lenient = row.is_delete() || row.document.is_none();
         let mut output = input;
         if self.has_expressions {
-            self.context.start_row(xxhash_rust::xxh3::xxh3_64(input.get(Envelope::ObjectId).bytes) ^ if row.id.is_some() { 0 } else { self.enveloper.row_number(index) });
+            self.context.start_row(
+                xxhash_rust::xxh3::xxh3_64(input.get(Envelope::ObjectId).bytes)
+                    ^ if row.id.is_some() { 0 } else { self.enveloper.row_number(index) },
+            );
             if let Some(filter) = recipe.filter.as_ref().filter(|_| !(lenient && self.filter_reads_document)) {
                 match filter.is_true(&input, &mut self.context) {
                     Ok(false) => return Ok(false),
@@ -107,12 +122,14 @@ impl<'a> Filler<'a> {
         for (property, placement) in recipe.properties.iter().zip(&self.shape.placements) {
             let value = match &property.origin {
                 Origin::Envelope(envelope) => output.get(*envelope),
-                Origin::Edited(path) => {
-                    path.iter().try_fold(output.get(Envelope::Document), |value, name| value.get(name)).unwrap_or(Value::NULL)
-                }
+                Origin::Edited(path) => path
+                    .iter()
+                    .try_fold(output.get(Envelope::Document), |value, name| value.get(name))
+                    .unwrap_or(Value::NULL),
                 Origin::Computed(expression) => {
                     self.buffer.clear();
-                    match expression.evaluate(&input, input.field(&property.name), &mut self.context, &mut self.buffer) {
+                    match expression.evaluate(&input, input.field(&property.name), &mut self.context, &mut self.buffer)
+                    {
                         Ok(kind) => Value { kind, bytes: self.arena.alloc_slice_copy(&self.buffer) },
                         Err(_) if lenient => Value::NULL,
                         Err(error) => bail!(failure(&property.name, expression, &error)),

@@ -134,7 +134,8 @@ impl Shape {
         let placements: Vec<_> = recipe.properties.iter().map(|property| builder.place(property)).collect();
         let rescued = (builder.needs_rescued && recipe.facts.selection.keeps_envelope(RESCUED))
             .then(|| builder.column(RESCUED, Kind::Object, Source::Rescued, None));
-        let may_grow = placements.iter().flat_map(|placement| &placement.spread).any(|spread| spread.unknown == Unknown::Learn);
+        let may_grow =
+            placements.iter().flat_map(|placement| &placement.spread).any(|spread| spread.unknown == Unknown::Learn);
         for key in &recipe.key_properties {
             let may_come = may_grow && Envelope::named(key).is_none() && recipe.keeps(&[key]);
             ensure!(
@@ -193,7 +194,9 @@ impl Builder<'_> {
                 only_cell(self.cell(name, envelope.kind(), Fit::Always, source, None))
             }
             // A computed date stays a date under `datetime_ms`, as its column says.
-            (_, Some(Kind::DateTime)) => only_cell(self.cell(name, Kind::DateTime, Fit::Declared, Source::Envelope, None)),
+            (_, Some(Kind::DateTime)) => {
+                only_cell(self.cell(name, Kind::DateTime, Fit::Declared, Source::Envelope, None))
+            }
             (_, known) => {
                 let digest = property.digest();
                 let learned = self.learned.computed.iter().find(|learned| learned.0 == *name && learned.2 == digest);
@@ -202,7 +205,10 @@ impl Builder<'_> {
                     None | Some(Kind::String) => (Kind::String, Fit::Always),
                     Some(kind) => (kind, if known.is_some() { Fit::Declared } else { Fit::Inferred }),
                 };
-                Placement { undecided: decided.is_none(), ..only_cell(self.cell(name, kind, fit, Source::Document, None)) }
+                Placement {
+                    undecided: decided.is_none(),
+                    ..only_cell(self.cell(name, kind, fit, Source::Document, None))
+                }
             }
         }
     }
@@ -211,7 +217,10 @@ impl Builder<'_> {
         let facts = &self.recipe.facts;
         let mut spread = Spread { slots: IndexMap::default(), unknown: Unknown::Ignore };
         let schema = Some(Envelope::Namespace.json_schema());
-        let cell = facts.flattening.is_none().then(|| self.cell("namespace", Kind::Object, Fit::Always, Source::Envelope, schema));
+        let cell = facts
+            .flattening
+            .is_none()
+            .then(|| self.cell("namespace", Kind::Object, Fit::Always, Source::Envelope, schema));
         for (name, _) in facts.namespace.as_value().elements().flatten() {
             let name = String::from_utf8_lossy(name).into_owned();
             let field = match (&facts.flattening, cell) {
@@ -234,7 +243,9 @@ impl Builder<'_> {
         let spread = is_struct.then(|| {
             let mut spread = Spread { slots: IndexMap::default(), unknown: Unknown::Widen };
             for (name, kind) in self.learned.fields.iter().filter(|(name, _)| self.recipe.keeps(&[name])) {
-                self.add_slot(&mut spread, std::slice::from_ref(name), Unknown::Widen, |builder| builder.struct_field(cell, name, *kind));
+                self.add_slot(&mut spread, std::slice::from_ref(name), Unknown::Widen, |builder| {
+                    builder.struct_field(cell, name, *kind)
+                });
             }
             spread
         });
@@ -245,14 +256,17 @@ impl Builder<'_> {
         let (recipe, learned) = (self.recipe, self.learned);
         let nested = if learned.columns.len() < MAX_COLUMNS { Unknown::Learn } else { Unknown::Rescue };
         let is_flat = recipe.facts.layout == DocumentLayout::Flat;
-        let mut spread = Spread { slots: IndexMap::default(), unknown: if is_flat { Unknown::Undeclared } else { nested } };
+        let mut spread =
+            Spread { slots: IndexMap::default(), unknown: if is_flat { Unknown::Undeclared } else { nested } };
         self.needs_rescued |= !is_flat || recipe.declared.iter().any(|declared| declared.path.len() > 1);
         for declared in &recipe.declared {
             self.add_slot(&mut spread, &declared.path, nested, |builder| {
                 // The user's name stands, also where it differs from another only in case.
-                let taken = builder.schemas.contains_key(&declared.name) || Envelope::named(&declared.name).is_some()
+                let taken = builder.schemas.contains_key(&declared.name)
+                    || Envelope::named(&declared.name).is_some()
                     || recipe.properties.iter().any(|property| property.name == declared.name);
-                let name = if taken { builder.free_name(&declared.name, &declared.path) } else { declared.name.clone() };
+                let name =
+                    if taken { builder.free_name(&declared.name, &declared.path) } else { declared.name.clone() };
                 builder.names.reserve(&name);
                 let (kind, schema) = (Kind::declared(&declared.schema), nullable(&declared.schema));
                 builder.cell(&name, kind, Fit::Declared, Source::Document, Some(schema))
@@ -274,7 +288,13 @@ impl Builder<'_> {
     }
 
     /// Gives a path the cell that `make` adds, unless the path or a part of it has one already.
-    fn add_slot(&mut self, spread: &mut Spread, path: &[String], nested: Unknown, make: impl FnOnce(&mut Self) -> Cell) {
+    fn add_slot(
+        &mut self,
+        spread: &mut Spread,
+        path: &[String],
+        nested: Unknown,
+        make: impl FnOnce(&mut Self) -> Cell,
+    ) {
         let Some((name, rest)) = path.split_first() else { return };
         let number = self.slot_count;
         self.slot_count += 1;

@@ -87,7 +87,10 @@ impl Learned {
         let mut fields: IndexMap<String, Kind> = self.fields.drain(..).collect();
         for (name, kinds) in &sightings.fields {
             if let Some(kind) = kinds.widest() {
-                fields.entry(name.clone()).and_modify(|known| *known = if *known == kind { kind } else { Kind::Any }).or_insert(kind);
+                fields
+                    .entry(name.clone())
+                    .and_modify(|known| *known = if *known == kind { kind } else { Kind::Any })
+                    .or_insert(kind);
             }
         }
         // Parquet has no struct without fields.

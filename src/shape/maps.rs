@@ -4,10 +4,11 @@
 //! the stream `a.b`. Both readings are kept, since a map that is silently not applied leaks what it should mask.
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use globset::{GlobBuilder, GlobMatcher};
+use globset::GlobMatcher;
 use serde_json::{Map, Value};
 use tracing::warn;
 
+use super::select_rules::fnmatch;
 use crate::config::Settings;
 use crate::expr::{Context, Environment, Expression};
 use crate::raw;
@@ -110,7 +111,12 @@ impl StreamMaps {
                     None
                 }
                 Action::Drop => None,
-                Action::Replace(map, None) => Some(map.bound(stream, stream)),
+                Action::Replace(map, None) => {
+                    if map.changes_nothing() && !self.drop_unmapped {
+                        warn!("stream_maps: the map of {stream:?} is empty; Meltano removes a null, so write {NULL}");
+                    }
+                    Some(map.bound(stream, stream))
+                }
                 Action::Replace(map, Some(alias)) => Some(map.bound(&alias.of(stream)?, stream)),
             };
             if let Some(earlier) = replaced.replace(rule).filter(|earlier| earlier.source == stream) {
@@ -137,7 +143,7 @@ impl StreamMaps {
     fn add(&mut self, entry: &str, name: &str, definition: &Value, environment: &Environment) -> Result<()> {
         let is_ambiguous = name != entry && !holds_option(definition);
         let mut push = |source: &str, action| {
-            let glob = glob(source).with_context(|| format!("stream_maps: {source:?} is not a valid glob"))?;
+            let glob = fnmatch(source).with_context(|| format!("stream_maps: {source:?} is not a valid glob"))?;
             self.rules.push(Rule { entry: entry.to_owned(), source: source.to_owned(), glob, is_ambiguous, action });
             anyhow::Ok(())
         };
@@ -173,6 +179,10 @@ impl Rule {
 }
 
 impl StreamMap {
+    fn changes_nothing(&self) -> bool {
+        self.properties.is_empty() && self.filter.is_none() && self.key_properties.is_none() && !self.drop_unmapped
+    }
+
     fn bound(&self, name: &str, original: &str) -> Self {
         let bind = |expression: &Option<Expression>| expression.as_ref().map(|one| one.in_stream(name, original));
         Self {
@@ -281,12 +291,6 @@ fn quote(text: &str) -> String {
     format!("expression `{}{}`", start.replace(char::is_control, " "), if start == text { "" } else { "..." })
 }
 
-/// Python's `fnmatch`, in which braces and backslashes are ordinary characters.
-fn glob(pattern: &str) -> Result<GlobMatcher, globset::Error> {
-    let pattern = pattern.replace('{', "[{]").replace('}', "[}]");
-    Ok(GlobBuilder::new(&pattern).backslash_escape(false).allow_unclosed_class(true).build()?.compile_matcher())
-}
-
 fn is_null(value: &Value) -> bool {
     value.is_null() || value == NULL
 }
@@ -350,7 +354,7 @@ mod tests {
             ("{a*", "{ab", true),
             ("[a*", "[ab", true),
         ] {
-            assert_eq!(glob(pattern).unwrap().is_match(stream), matches, "{pattern}");
+            assert_eq!(fnmatch(pattern).unwrap().is_match(stream), matches, "{pattern}");
         }
     }
 }

@@ -29,7 +29,14 @@ impl<'s> Pruner<'s> {
         self.container(document, 0, true, 0, out)
     }
 
-    fn container(&mut self, value: Value<'_>, object: usize, keep_scalar: bool, depth: usize, out: &mut Vec<u8>) -> Result<(), Malformed> {
+    fn container(
+        &mut self,
+        value: Value<'_>,
+        object: usize,
+        keep_scalar: bool,
+        depth: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Malformed> {
         if depth >= MAX_DEPTH {
             return Err(Malformed);
         }

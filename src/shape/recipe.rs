@@ -15,6 +15,7 @@ use crate::config::{DocumentLayout, Settings};
 use crate::encode::Form;
 use crate::expr::{Expression, ResultType};
 use crate::raw::{self, OwnedValue, Value};
+use crate::schema::describe::{KEYED_BY_DATA, is_inferred};
 use crate::schema::kind::{ColumnNames, Envelope, Kind, KindCounts, RESCUED};
 use crate::singer::catalog::CatalogEntry;
 
@@ -86,13 +87,17 @@ impl Recipe {
         remembered: &[Learned],
     ) -> Result<(Self, Learned)> {
         let layout = format!("{:?} {:?}", facts.layout, facts.form.dates).to_lowercase()
-            + &facts.flattening.as_ref().map_or(String::new(), |f| format!(" {} {} {}", f.depth, f.max_key_length, f.separator));
+            + &facts
+                .flattening
+                .as_ref()
+                .map_or(String::new(), |f| format!(" {} {} {}", f.depth, f.max_key_length, f.separator));
         let known = remembered.iter().find(|learned| learned.output == map.name && learned.layout == layout);
         let mut learned = known.cloned().unwrap_or(Learned { output: map.name.clone(), layout, ..Learned::default() });
 
         let top_level = || entry.schema["properties"].as_object().into_iter().flatten();
         let in_catalog = top_level().map(|(name, _)| (name.as_str(), field_of(entry, name)));
-        let in_state = learned.columns.iter().filter(|column| column.2.len() == 1).map(|(name, _, path)| (&**name, &*path[0]));
+        let in_state =
+            learned.columns.iter().filter(|column| column.2.len() == 1).map(|(name, _, path)| (&**name, &*path[0]));
         let renamed = in_catalog.chain(in_state).filter(|(name, field)| name != field);
         let is_written = |property: &Envelope| {
             property.is_written(settings, facts.log_based)
@@ -101,10 +106,17 @@ impl Recipe {
                     Envelope::DocumentBefore if facts.layout == DocumentLayout::Object => {
                         facts.selection.keeps_envelope("document") && facts.selection.keeps_envelope(property.name())
                     }
-                    _ => facts.selection.keeps_envelope(property.name()) || facts.key_properties.iter().any(|key| key == property.name()),
+                    _ => {
+                        facts.selection.keeps_envelope(property.name())
+                            || facts.key_properties.iter().any(|key| key == property.name())
+                    }
                 }
         };
-        let envelope = |property: Envelope| Property { name: property.name().to_owned(), origin: Origin::Envelope(property), kind: None };
+        let envelope = |property: Envelope| Property {
+            name: property.name().to_owned(),
+            origin: Origin::Envelope(property),
+            kind: None,
+        };
         let mut recipe = Self {
             name: map.name.clone(),
             key_properties: map.key_properties.clone().unwrap_or_else(|| facts.key_properties.clone()),
@@ -120,18 +132,23 @@ impl Recipe {
 
         let mut sample = Sightings::default();
         if recipe.has_columns() {
-            for (name, schema) in top_level().filter(|(name, _)| Envelope::named(name).is_none() && !name.starts_with("_sdc_") && *name != RESCUED) {
+            for (name, schema) in top_level()
+                .filter(|(name, _)| Envelope::named(name).is_none() && !name.starts_with("_sdc_") && *name != RESCUED)
+            {
                 recipe.read_property(vec![field_of(entry, name).to_owned()], Some(name), schema, &mut sample);
             }
         }
         if recipe.facts.layout != DocumentLayout::Flat {
-            for (name, schema) in entry.schema["properties"]["document"]["properties"].as_object().into_iter().flatten() {
+            for (name, schema) in entry.schema["properties"]["document"]["properties"].as_object().into_iter().flatten()
+            {
                 recipe.read_property(vec![name.clone()], None, schema, &mut sample);
             }
         }
         sample.computed.extend(recipe.properties.iter().filter_map(|property| recipe.sampled_copy(property, entry)));
         ensure!(
-            recipe.facts.layout != DocumentLayout::Flat || !recipe.declared.is_empty() || recipe.properties.iter().any(|p| p.is_mapped()),
+            recipe.facts.layout != DocumentLayout::Flat
+                || !recipe.declared.is_empty()
+                || recipe.properties.iter().any(|p| p.is_mapped()),
             "the flat layout writes only declared fields, and none is declared and selected; declare them with Meltano's \
              `schema` extra, or set `document_layout` to `columns`, which needs none"
         );
@@ -191,10 +208,12 @@ impl Recipe {
                 }
             }
             // An object that the sample was too shallow to describe is spread when its first rows come.
-            (None, Some(_)) if is_object && path.len() < self.document_depth() && !is_keyed_by_data(schema) => {}
+            (None, Some(_)) if is_object && path.len() < self.document_depth() && schema[KEYED_BY_DATA] != true => {}
             (_, Some(_)) if self.facts.layout == DocumentLayout::Flat && path.len() == 1 => {}
             (_, Some(kinds)) => sample.columns.push((path, name.map(str::to_owned), kinds)),
-            (_, None) => self.declared.push(Declared { name: self.wanted_name(name, &path), path, schema: schema.clone() }),
+            (_, None) => {
+                self.declared.push(Declared { name: self.wanted_name(name, &path), path, schema: schema.clone() })
+            }
         }
     }
 
@@ -235,11 +254,15 @@ impl Recipe {
                         self.edits.add(&field, None);
                     }
                 }
-                _ => bail!("the stream map cannot reach `{}`; of nested fields, it reaches those of `document`", path.join(".")),
+                _ => bail!(
+                    "the stream map cannot reach `{}`; of nested fields, it reaches those of `document`",
+                    path.join(".")
+                ),
             }
         }
         let is_computed = |name: &str| computed.iter().any(|(computed, _)| *computed == name);
-        let document_stays = !dropped.contains(&"document") && !is_computed("document") && (!map.drop_unmapped || edits_document);
+        let document_stays =
+            !dropped.contains(&"document") && !is_computed("document") && (!map.drop_unmapped || edits_document);
         self.properties.retain(|property| match property.origin {
             _ if is_computed(&property.name) => true,
             _ if dropped.contains(&property.name.as_str()) => false,
@@ -282,7 +305,13 @@ impl Recipe {
         self.document_path(&path).filter(|_| path.len() > 1)
     }
 
-    fn computed_property(&self, name: &str, expression: &Expression, entry: &CatalogEntry, drop_unmapped: bool) -> Property {
+    fn computed_property(
+        &self,
+        name: &str,
+        expression: &Expression,
+        entry: &CatalogEntry,
+        drop_unmapped: bool,
+    ) -> Property {
         let copied = expression.copied_path();
         let copied_field = copied.as_ref().and_then(|path| self.document_path(path));
         let declared = &entry.schema["properties"][name];
@@ -298,7 +327,7 @@ impl Recipe {
                 ResultType::Array => Kind::Array,
             }),
             (None, Some([copied])) if let Some(envelope) = Envelope::named(copied) => Some(envelope.kind()),
-            _ => (declared.is_object() && declared.get("x-bson-types").is_none()).then(|| Kind::declared(declared)),
+            _ => (declared.is_object() && !is_inferred(declared)).then(|| Kind::declared(declared)),
         };
         let origin = match copied_field.filter(|field| !drop_unmapped && self.edits.edits_inside(field)) {
             Some(field) => Origin::Edited(field),
@@ -306,11 +335,6 @@ impl Recipe {
         };
         Property { name: name.to_owned(), origin, kind }
     }
-}
-
-/// Discovery describes such an object's values, where it would describe another's fields.
-fn is_keyed_by_data(schema: &Json) -> bool {
-    schema["additionalProperties"].is_object()
 }
 
 impl Property {
@@ -321,7 +345,9 @@ impl Property {
     /// Tells a changed expression from the one whose type was learned.
     pub fn digest(&self) -> String {
         match &self.origin {
-            Origin::Computed(expression) => format!("{:08x}", xxhash_rust::xxh3::xxh3_64(expression.text().as_bytes()) as u32),
+            Origin::Computed(expression) => {
+                format!("{:08x}", xxhash_rust::xxh3::xxh3_64(expression.text().as_bytes()) as u32)
+            }
             Origin::Envelope(_) | Origin::Edited(_) => String::new(),
         }
     }

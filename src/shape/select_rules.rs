@@ -38,7 +38,8 @@ pub struct Rule {
 }
 
 pub fn parse(exported: &str) -> Result<Vec<Rule>> {
-    let rules: Vec<String> = serde_json::from_str(exported).with_context(|| format!("{VARIABLE} is no list of rules"))?;
+    let rules: Vec<String> =
+        serde_json::from_str(exported).with_context(|| format!("{VARIABLE} is no list of rules"))?;
     rules.iter().map(|rule| Rule::parse(rule).with_context(|| format!("bad select rule `{rule}`"))).collect()
 }
 
@@ -49,7 +50,8 @@ impl Rule {
         let (stream, property) = dot.map_or((rule, "*"), |at| (&rule[..at], &rule[at + 1..]));
         let property = property.replace("\\.", ".");
         // Meltano also takes a breadcrumb as it stands in the catalog.
-        let property = property.strip_prefix("properties.").map_or(property.clone(), |rest| rest.replace(".properties.", "."));
+        let property =
+            property.strip_prefix("properties.").map_or(property.clone(), |rest| rest.replace(".properties.", "."));
         let wildcard = property.find(['*', '?', '[']);
         Ok(Self {
             negated,

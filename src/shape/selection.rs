@@ -9,7 +9,8 @@ use bson::{Bson, Document};
 use foldhash::{HashMap, HashSet};
 
 use super::select_rules::SelectRules;
-use crate::config::StreamQuery;
+use crate::config::projection::Projection;
+use crate::schema::describe;
 use crate::schema::kind::{Envelope, RESCUED};
 use crate::singer::catalog::CatalogEntry;
 
@@ -20,7 +21,9 @@ pub enum Verdict {
     /// Dropped because the catalog does not list it, in an object of which something is deselected.
     Withhold,
     /// It depends on the fields inside.
-    Descend { keep_scalar: bool },
+    Descend {
+        keep_scalar: bool,
+    },
 }
 
 #[derive(Debug, Clone, Default)]
@@ -41,28 +44,9 @@ pub struct Selection {
     deselected_envelope: Vec<String>,
 }
 
-/// The paths of a projection that only switches fields on or off; none if it computes or slices any.
-pub fn plain_projection(projection: &Document) -> Option<Vec<(String, bool)>> {
-    let mut paths = Vec::new();
-    for (name, value) in projection {
-        match value {
-            _ if name.contains('$') => return None,
-            Bson::Boolean(keep) => paths.push((name.clone(), *keep)),
-            Bson::Int32(_) | Bson::Int64(_) | Bson::Double(_) => {
-                paths.push((name.clone(), !matches!(value, Bson::Int32(0) | Bson::Int64(0) | Bson::Double(0.0))));
-            }
-            Bson::Document(inner) => {
-                paths.extend(plain_projection(inner)?.into_iter().map(|(path, keep)| (format!("{name}.{path}"), keep)));
-            }
-            _ => return None,
-        }
-    }
-    Some(paths)
-}
-
 /// The document field behind a top-level property of the catalog, which may have had to take another name.
 pub fn field_of<'a>(entry: &'a CatalogEntry, property: &'a str) -> &'a str {
-    entry.schema["properties"][property]["x-field"].as_str().unwrap_or(property)
+    describe::field_of(property, &entry.schema["properties"][property])
 }
 
 fn ancestors(path: &str) -> impl Iterator<Item = &str> {
@@ -75,17 +59,15 @@ fn is_within(path: &str, outer: &str) -> bool {
 
 impl Selection {
     /// With `as_columns`, the document's fields are also the catalog's top-level properties.
-    pub fn new(entry: &CatalogEntry, query: &StreamQuery, rules: SelectRules, as_columns: bool) -> Self {
+    pub fn new(entry: &CatalogEntry, projection: &Projection, rules: SelectRules, as_columns: bool) -> Self {
         let mut selection = Self { rules, ..Self::default() };
         selection.read_catalog(entry, as_columns);
-        let projection = query.projection.as_ref().and_then(plain_projection).unwrap_or_default();
-        let paths = |wanted: bool| projection.iter().filter(move |(_, keep)| *keep == wanted).map(|(path, _)| path);
-        for path in paths(false).chain(&query.exclude_fields) {
-            selection.excluded.insert(path.clone());
-            selection.note_dropped(&path.split('.').collect::<Vec<_>>());
+        for path in &projection.excluded {
+            selection.excluded.insert(path.join("."));
+            selection.note_dropped(&Vec::from_iter(path.iter().map(String::as_str)));
         }
-        if paths(true).any(|path| path != "_id") || (projection.len() == 1 && paths(true).count() == 1) {
-            selection.projected = Some(paths(true).cloned().chain(["_id".to_owned()]).collect());
+        if !projection.included.is_empty() {
+            selection.projected = Some(projection.included.iter().map(|path| path.join(".")).collect());
         }
         selection
     }
@@ -132,7 +114,8 @@ impl Selection {
     fn note_dropped(&mut self, path: &[&str]) {
         let dotted = path.join(".");
         self.above_dropped.extend(ancestors(&dotted).map(str::to_owned));
-        let is_plain_name = |name: &&str| !name.contains(['.', '$', '\0', '\u{fffd}']) && !name.bytes().all(|c| c.is_ascii_digit());
+        let is_plain_name =
+            |name: &&str| !name.contains(['.', '$', '\0', '\u{fffd}']) && !name.bytes().all(|c| c.is_ascii_digit());
         if path.iter().all(is_plain_name) {
             self.sendable.insert(dotted);
         }
@@ -171,7 +154,11 @@ impl Selection {
             None => keep_scalar &= included,
             Some(_) => {}
         }
-        if keep_scalar && included && !self.drops_below(path) { Verdict::Keep } else { Verdict::Descend { keep_scalar } }
+        if keep_scalar && included && !self.drops_below(path) {
+            Verdict::Keep
+        } else {
+            Verdict::Descend { keep_scalar }
+        }
     }
 
     fn is_included(&self, path: &str) -> bool {
@@ -214,6 +201,7 @@ impl Selection {
         // The server refuses a path beside one that it lies within.
         let outermost = paths.iter().filter(|path| !ancestors(path).any(|ancestor| paths.contains(ancestor)));
         let keep = Bson::Int32(self.projected.is_some().into());
-        Some(outermost.map(|path| ((*path).to_owned(), keep.clone())).collect()).filter(|all: &Document| !all.is_empty())
+        Some(outermost.map(|path| ((*path).to_owned(), keep.clone())).collect())
+            .filter(|all: &Document| !all.is_empty())
     }
 }

@@ -133,7 +133,8 @@ impl<'a> Spreader<'a> {
             Some((name, slot)) if **name == *key => (*expected, slot),
             _ => {
                 let sanitized = || self.shape.recipe.facts.form.sanitize.then(|| String::from_utf8_lossy(key));
-                let (index, _, slot) = spread.slots.get_full(key).or_else(|| spread.slots.get_full(sanitized()?.as_bytes()))?;
+                let (index, _, slot) =
+                    spread.slots.get_full(key).or_else(|| spread.slots.get_full(sanitized()?.as_bytes()))?;
                 (index, slot)
             }
         };
@@ -245,8 +246,16 @@ impl<'a> Spreader<'a> {
         let text = |key: &[u8]| String::from_utf8_lossy(key).into_owned();
         Sightings {
             fieldless: self.lacks_fields && self.new_fields.is_empty(),
-            columns: self.new_columns.into_iter().map(|(path, kinds)| (path.into_iter().map(text).collect(), None, kinds)).collect(),
-            computed: self.undecided.into_values().map(|(property, kinds)| (property.name.clone(), property.digest(), kinds)).collect(),
+            columns: self
+                .new_columns
+                .into_iter()
+                .map(|(path, kinds)| (path.into_iter().map(text).collect(), None, kinds))
+                .collect(),
+            computed: self
+                .undecided
+                .into_values()
+                .map(|(property, kinds)| (property.name.clone(), property.digest(), kinds))
+                .collect(),
             fields: self.new_fields.into_iter().map(|(key, kinds)| (text(key), kinds)).collect(),
             undeclared: self.undeclared.into_iter().map(text).collect(),
             withheld: Vec::new(),
@@ -264,7 +273,8 @@ fn without_duplicates(value: Value<'_>, depth: usize) -> Result<raw::OwnedValue,
     if !value.is_document() || depth >= raw::MAX_DEPTH {
         return Ok(value.to_owned());
     }
-    let fields = last_of_each_key(value)?.into_values().map(|(key, field)| Ok((key, without_duplicates(field, depth + 1)?)));
+    let fields =
+        last_of_each_key(value)?.into_values().map(|(key, field)| Ok((key, without_duplicates(field, depth + 1)?)));
     let fields: Vec<_> = fields.collect::<Result<_, _>>()?;
     Ok(raw::document(fields.iter().map(|(key, field)| (key, field.as_value()))))
 }

@@ -5,3 +5,4 @@ pub mod catalog;
 pub mod log;
 pub mod messages;
 pub mod progress;
+pub mod state;

@@ -95,7 +95,10 @@ impl State {
             Some(Json::Object(bookmarks)) => bookmarks,
             Some(_) => bail!("`bookmarks` in the state must be an object, with a bookmark for each stream"),
         };
-        Ok(Self { bookmarks: bookmarks.into_iter().map(|(stream, given)| (stream, Entry::Given(given))).collect(), other })
+        Ok(Self {
+            bookmarks: bookmarks.into_iter().map(|(stream, given)| (stream, Entry::Given(given))).collect(),
+            other,
+        })
     }
 
     /// The stream's bookmark; an empty one if it has none.

@@ -32,7 +32,8 @@ const GZIP_LEVEL: u32 = 1;
 /// The format and compression that files really have; none for RECORD messages.
 pub fn encoding(settings: &Settings) -> Result<Option<BatchEncoding>> {
     use {BatchFormat::*, Compression::*};
-    let Some(BatchEncoding { format, compression }) = settings.batch_config.as_ref().and_then(|batch| batch.encoding) else {
+    let Some(BatchEncoding { format, compression }) = settings.batch_config.as_ref().and_then(|batch| batch.encoding)
+    else {
         return Ok(Option::None);
     };
     let compression = match (format, compression) {
@@ -63,7 +64,9 @@ impl Files {
     pub async fn open(settings: &Settings) -> Result<Option<Self>> {
         let (Some(batch), Some(encoding)) = (&settings.batch_config, encoding(settings)?) else { return Ok(None) };
         if batch.encoding.and_then(|asked| asked.compression).is_some_and(|asked| Some(asked) != encoding.compression) {
-            tracing::warn!("Arrow files have no gzip, so they are written uncompressed; `zstd` or `lz4` would compress them");
+            tracing::warn!(
+                "Arrow files have no gzip, so they are written uncompressed; `zstd` or `lz4` would compress them"
+            );
         }
         let store = Store::open(&batch.storage).await?;
         Ok(Some(Self { store, encoding, rows_per_file: batch.batch_size.unwrap_or(DEFAULT_FILE_ROWS) }))
@@ -82,7 +85,8 @@ impl Files {
         if !self.is_gzipped() {
             return Ok(lines);
         }
-        let mut packed = flate2::write::GzEncoder::new(Vec::with_capacity(lines.len() / 4), flate2::Compression::new(GZIP_LEVEL));
+        let mut packed =
+            flate2::write::GzEncoder::new(Vec::with_capacity(lines.len() / 4), flate2::Compression::new(GZIP_LEVEL));
         packed.write_all(&lines)?;
         Ok(packed.finish()?)
     }
@@ -118,11 +122,13 @@ impl Files {
                 }))
             }
             (Encoded::Columns(batch), _) => {
-                let options = IpcWriteOptions::default().try_with_compression(match self.encoding.compression {
-                    Some(Compression::Zstd) => Some(arrow_ipc::CompressionType::ZSTD),
-                    Some(Compression::Lz4) => Some(arrow_ipc::CompressionType::LZ4_FRAME),
-                    _ => None,
-                })?;
+                // The Singer SDK's reader expects the stream right after the 8 magic bytes.
+                let options = IpcWriteOptions::try_new(8, false, arrow_ipc::MetadataVersion::V5)?
+                    .try_with_compression(match self.encoding.compression {
+                        Some(Compression::Zstd) => Some(arrow_ipc::CompressionType::ZSTD),
+                        Some(Compression::Lz4) => Some(arrow_ipc::CompressionType::LZ4_FRAME),
+                        _ => None,
+                    })?;
                 Writer::Arrow(Box::new(FileWriter::try_new_with_options(out, batch.schema_ref(), options)?))
             }
         };

@@ -64,10 +64,20 @@ struct Output {
 }
 
 impl OrderedWriter {
-    pub fn new(sinks: Sinks, stream: &str, outputs: Vec<(Arc<Recipe>, Learned)>) -> Result<(Self, watch::Receiver<Arc<Shapes>>)> {
+    pub fn new(
+        sinks: Sinks,
+        stream: &str,
+        outputs: Vec<(Arc<Recipe>, Learned)>,
+    ) -> Result<(Self, watch::Receiver<Arc<Shapes>>)> {
         let shapes = Shapes::new(outputs.iter().map(|(recipe, learned)| (recipe, learned)), sinks.files.clone())?;
         let (shapes, watcher) = watch::channel(Arc::new(shapes));
-        let output = |(recipe, learned): (_, Learned)| Output { recipe, in_use: learned.clone(), learned, has_rows: false, file: None };
+        let output = |(recipe, learned): (_, Learned)| Output {
+            recipe,
+            in_use: learned.clone(),
+            learned,
+            has_rows: false,
+            file: None,
+        };
         let mut writer = Self {
             sinks,
             stream: stream.into(),
@@ -122,13 +132,20 @@ impl OrderedWriter {
                 queued.map(|queued| queued.send(()));
                 Ok(())
             }
-            Job::Activate(version) => self.deliver(self.lines(|stream| messages::activate_version(stream, version))).await,
+            Job::Activate(version) => {
+                self.deliver(self.lines(|stream| messages::activate_version(stream, version))).await
+            }
             Job::EndFile => self.end_files().await,
         }
     }
 
     /// The piece's parts under the shapes that hold all of it.
-    async fn settle(&mut self, piece: &Piece, mut shapes: Arc<Shapes>, mut pending: Pending<Result<Vec<Part>>>) -> Result<Vec<Part>> {
+    async fn settle(
+        &mut self,
+        piece: &Piece,
+        mut shapes: Arc<Shapes>,
+        mut pending: Pending<Result<Vec<Part>>>,
+    ) -> Result<Vec<Part>> {
         loop {
             if Arc::ptr_eq(&shapes, &self.shapes.borrow()) {
                 let parts = pending.await???;
@@ -183,7 +200,10 @@ impl OrderedWriter {
         let mut delivery = Delivery { memory: Some(memory), ..Delivery::default() };
         for (index, (part, (_, schema))) in parts.into_iter().zip(&shapes.outputs).enumerate() {
             self.warn("the flat layout drops these undeclared fields", part.sightings.undeclared);
-            self.warn("the catalog lacks these fields and deselects others beside them, so they are withheld", part.sightings.withheld);
+            self.warn(
+                "the catalog lacks these fields and deselects others beside them, so they are withheld",
+                part.sightings.withheld,
+            );
             self.tally += part.tally;
             self.row_count += part.rows;
             let output = &mut self.outputs[index];
@@ -248,7 +268,8 @@ impl OrderedWriter {
 
     /// A delivery of one message for each output.
     fn lines(&self, message: impl Fn(&str) -> Vec<u8>) -> Delivery {
-        let lines = self.shapes.borrow().outputs.iter().map(|(_, schema)| (schema.clone(), message(&schema.stream))).collect();
+        let lines =
+            self.shapes.borrow().outputs.iter().map(|(_, schema)| (schema.clone(), message(&schema.stream))).collect();
         Delivery { lines, ..Delivery::default() }
     }
 
@@ -272,7 +293,10 @@ impl OrderedWriter {
         }
         let Tally { non_finite, sanitized } = self.tally;
         if non_finite > 0 {
-            tracing::warn!("{}: {non_finite} NaN or Infinity values were written as null; `value_format: extended` keeps them", self.stream);
+            tracing::warn!(
+                "{}: {non_finite} NaN or Infinity values were written as null; `value_format: extended` keeps them",
+                self.stream
+            );
         }
         if sanitized > 0 {
             tracing::warn!("{}: `sanitize_text` replaced invalid UTF-8 or NUL in {sanitized} texts", self.stream);

@@ -41,7 +41,10 @@ pub struct Part {
 }
 
 impl Shapes {
-    pub fn new<'a>(outputs: impl Iterator<Item = (&'a Arc<Recipe>, &'a Learned)>, files: Option<Arc<Files>>) -> Result<Self> {
+    pub fn new<'a>(
+        outputs: impl Iterator<Item = (&'a Arc<Recipe>, &'a Learned)>,
+        files: Option<Arc<Files>>,
+    ) -> Result<Self> {
         let columnar = files.as_deref().is_some_and(Files::is_columnar);
         let outputs = outputs.map(|(recipe, learned)| {
             let shape = Shape::new(recipe, learned, columnar)?;
@@ -59,7 +62,8 @@ impl Shapes {
     }
 
     pub fn limit(&self) -> PieceLimit {
-        let bytes = if self.files.as_deref().is_some_and(Files::is_columnar) { COLUMNS_PIECE_BYTES } else { LINES_PIECE_BYTES };
+        let bytes =
+            if self.files.as_deref().is_some_and(Files::is_columnar) { COLUMNS_PIECE_BYTES } else { LINES_PIECE_BYTES };
         PieceLimit { rows: (2 * bytes / self.row_overhead()).max(1), bytes }
     }
 
@@ -82,8 +86,10 @@ impl Shapes {
             return Ok(Part { encoded: Encoded::Columns(batch), rows, tally, sightings });
         }
         let frame = self.files.is_none().then(|| RecordFrame::new(&shape.recipe.name, piece.version));
-        let mut writer = LineWriter::new(&shape.columns, form, frame, self.encoded_size(&piece.rows) / self.outputs.len());
-        let sightings = shape.fill(&piece.rows, piece.stamp, |cells, at| writer.write(cells, at).map(|()| rows += 1))?;
+        let mut writer =
+            LineWriter::new(&shape.columns, form, frame, self.encoded_size(&piece.rows) / self.outputs.len());
+        let sightings =
+            shape.fill(&piece.rows, piece.stamp, |cells, at| writer.write(cells, at).map(|()| rows += 1))?;
         let (lines, tally) = writer.finish();
         let bytes = match &self.files {
             Some(files) => files.pack(lines)?,

@@ -131,7 +131,12 @@ struct Writer {
 }
 
 impl Writer {
-    fn run(mut self, mut messages: mpsc::Receiver<Message>, runtime: &tokio::runtime::Handle, stopping: &AtomicBool) -> Result<()> {
+    fn run(
+        mut self,
+        mut messages: mpsc::Receiver<Message>,
+        runtime: &tokio::runtime::Handle,
+        stopping: &AtomicBool,
+    ) -> Result<()> {
         let mut out = std::io::stdout().lock();
         // A larger pipe means fewer switches between us and the target. Stdout need not be a pipe.
         #[cfg(target_os = "linux")]

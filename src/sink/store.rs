@@ -60,6 +60,12 @@ impl Store {
         let folders = folders.trim_matches('/');
         ensure!(folders.split('/').all(|name| name != ".."), "`batch_config.storage.prefix` must not hold `..`");
         let root = storage.root.as_deref().unwrap_or_default().trim();
+        let authority =
+            root.split_once("://").map_or("", |(_, rest)| rest.split_once('@').map_or("", |(user, _)| user));
+        ensure!(
+            !authority.contains(':') && !(root.contains("://") && root.contains('?')),
+            "`batch_config.storage.root` must not hold credentials or a query; give credentials in the environment"
+        );
         let place = Place::open(root, folders).await.with_context(|| {
             format!("cannot write batch files to `{root}`; check `batch_config.storage.root` and the rights to it")
         })?;

@@ -54,7 +54,13 @@ impl StreamSink {
     }
 
     /// Queues a piece, and the bookmark that it earns once delivered.
-    pub async fn send(&mut self, rows: Rows, plain_type: Option<PlainType>, version: Option<i64>, bookmark: &Bookmark) -> Result<()> {
+    pub async fn send(
+        &mut self,
+        rows: Rows,
+        plain_type: Option<PlainType>,
+        version: Option<i64>,
+        bookmark: &Bookmark,
+    ) -> Result<()> {
         // Changes stay RECORDs with Arrow, and targets reorder a BATCH that follows a RECORD, so the rest stays too.
         if matches!(rows, Rows::Changed(_)) {
             self.files.take_if(|files| files.encoding.format == BatchFormat::Arrow);

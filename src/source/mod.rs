@@ -1,7 +1,9 @@
 //! Everything that talks to the server.
 
+pub mod changes;
 pub mod connect;
 pub mod retry;
+pub mod scan;
 pub mod server;
 
 pub use retry::error_code;

@@ -56,14 +56,17 @@ impl Server {
         let lane_count = settings.max_parallel_reads.clamp(1, Semaphore::MAX_PERMITS);
         let connection = connect::connect(settings).await?;
         let read_preference = connection.client.selection_criteria().cloned().unwrap_or(ReadPreference::Primary.into());
-        Ok(Self(Arc::new(Shared {
-            connection,
-            read_timeout: Duration::from_secs(settings.read_timeout_seconds),
-            max_retries: settings.max_retries,
-            lanes: Arc::new(Semaphore::new(lane_count)),
-            lane_count,
-            waiting_for_lane: AtomicUsize::new(0),
-        }), read_preference))
+        Ok(Self(
+            Arc::new(Shared {
+                connection,
+                read_timeout: Duration::from_secs(settings.read_timeout_seconds),
+                max_retries: settings.max_retries,
+                lanes: Arc::new(Semaphore::new(lane_count)),
+                lane_count,
+                waiting_for_lane: AtomicUsize::new(0),
+            }),
+            read_preference,
+        ))
     }
 
     /// The same connection, reading from the primary whatever the read preference.

@@ -40,7 +40,11 @@ pub async fn read(run: &Run, stream: &mut Stream, path: Option<&str>) -> Result<
     let key = stream.collection.key(path.unwrap_or("_id")).await?;
     let extent = stream.survey().await?;
     if !key.indexed && extent.ends.is_some() {
-        tracing::warn!("{}: no index starts with `{}`, so the server reads the whole collection each run; create one", stream.name, key.path);
+        tracing::warn!(
+            "{}: no index starts with `{}`, so the server reads the whole collection each run; create one",
+            stream.name,
+            key.path
+        );
     }
     let classes = match path {
         None => DEFAULT_CLASSES,
@@ -56,7 +60,10 @@ fn usable_bookmark(run: &Run, stream: &mut Stream) -> Result<Option<OwnedValue>>
     let last = resume::last_key(&stream.bookmark)?;
     let tolerated = run.clock.wall_millis + 1000 * run.settings.incremental_lookback_seconds.max(1) as i64;
     if last.as_ref().and_then(|last| key::millis(last.as_value())).is_some_and(|millis| millis > tolerated) {
-        tracing::warn!("{}: its bookmark lies in the future and may have passed documents, so it starts afresh", stream.name);
+        tracing::warn!(
+            "{}: its bookmark lies in the future and may have passed documents, so it starts afresh",
+            stream.name
+        );
         stream.bookmark.replication_key_value.clear();
         return Ok(None);
     }
@@ -80,7 +87,8 @@ impl Incremental<'_> {
             self.send_in_storage_order(class, advance).await?;
         } else if self.key.is_id() {
             let others = self.extent.ranges(position.as_ref()).into_iter().filter(|range| Some(range.class) != class);
-            let (before, after): (Vec<_>, Vec<_>) = others.partition(|range| class.is_none_or(|class| range.class < class));
+            let (before, after): (Vec<_>, Vec<_>) =
+                others.partition(|range| class.is_none_or(|class| range.class < class));
             let unbookmarked = self.send_ids(before).await?;
             self.send_advance(advance).await?;
             if self.send_ids(after).await? || unbookmarked {
@@ -89,7 +97,11 @@ impl Incremental<'_> {
         } else {
             self.send_advance(advance).await?;
             let condition = class.map(|class| self.key.outside(&Range::all(class)));
-            let scan = Scan::new(&self.stream.collection, vec![Part::Unsorted { condition, natural: false, limit: None }], Some(&self.extent));
+            let scan = Scan::new(
+                &self.stream.collection,
+                vec![Part::Unsorted { condition, natural: false, limit: None }],
+                Some(&self.extent),
+            );
             let mut any = false;
             self.stream.send_scan(scan, |_, _| any = true).await?;
             if any {
@@ -159,13 +171,15 @@ impl Incremental<'_> {
             (None, start) => start.map_or(Bound::Unbounded, Bound::Included),
         };
         let is_before_start = |key: &OwnedValue| {
-            self.last.is_none() && key::rank(key.as_value()) < self.start(class).and_then(|start| key::rank(start.as_value()))
+            self.last.is_none()
+                && key::rank(key.as_value()) < self.start(class).and_then(|start| key::rank(start.as_value()))
         };
         let mut greatest = greatest.filter(|key| !is_before_start(key));
 
         // Keys past the bookmark are not new if they are just the future ones that were sent before.
         let mut future = Digest::default();
-        let sent = Digest::read(&bookmark.future_digest, bookmark).filter(|digest| *digest != future && greatest.is_some());
+        let sent =
+            Digest::read(&bookmark.future_digest, bookmark).filter(|digest| *digest != future && greatest.is_some());
         if let Some(sent) = sent.filter(|_| self.last.is_some())
             && self.digest(&range(lower.clone(), Bound::Unbounded), None).await?.0 == sent
         {
@@ -204,7 +218,9 @@ impl Incremental<'_> {
     async fn digest(&self, range: &Range, window: Option<&Window>) -> Result<(Digest, Option<Window>)> {
         let (collection, key, keep) = (&self.stream.collection, &self.key, int(1));
         let top_level = key.path.split('.').next().filter(|name| *name != "_id");
-        let projection = raw::document(["_id"].into_iter().chain(top_level.map(|_| key.path.as_str())).map(|path| (path, keep.as_value())));
+        let projection = raw::document(
+            ["_id"].into_iter().chain(top_level.map(|_| key.path.as_str())).map(|path| (path, keep.as_value())),
+        );
         let read = Read {
             condition: Some(key.within(range)),
             order: key.is_id().then_some((key, 1)),
@@ -218,7 +234,10 @@ impl Incremental<'_> {
                 window.add(document);
             }
         };
-        collection.server.fold_raw(&collection.database, collection.command(read)?, || (Digest::default(), window.cloned()), add).await
+        collection
+            .server
+            .fold_raw(&collection.database, collection.command(read)?, || (Digest::default(), window.cloned()), add)
+            .await
     }
 
     async fn send_advance(&mut self, advance: Option<Advance>) -> Result<()> {
@@ -233,16 +252,22 @@ impl Incremental<'_> {
     async fn send_ids(&mut self, ranges: Vec<Range>) -> Result<bool> {
         let scan = Scan::sorted(&self.stream.collection, &self.key, ranges, &self.extent).await?;
         let mut any = false;
-        self.stream.send_scan(scan, |rows, bookmark| {
-            any = true;
-            advance_by_id(rows, bookmark);
-        }).await?;
+        self.stream
+            .send_scan(scan, |rows, bookmark| {
+                any = true;
+                advance_by_id(rows, bookmark);
+            })
+            .await?;
         Ok(any)
     }
 
     async fn send_in_storage_order(&mut self, class: Option<Class>, advance: Option<Advance>) -> Result<()> {
         let condition = class.and_then(|class| self.start(class)).map(|start| self.key.not_below(&start));
-        let scan = Scan::new(&self.stream.collection, vec![Part::Unsorted { condition, natural: true, limit: None }], Some(&self.extent));
+        let scan = Scan::new(
+            &self.stream.collection,
+            vec![Part::Unsorted { condition, natural: true, limit: None }],
+            Some(&self.extent),
+        );
         let mut window = advance.map(|advance| advance.window);
         self.stream.send_scan(scan, |rows, _| window.iter_mut().for_each(|window| window.add_all(rows))).await?;
         if let Some(window) = window {

@@ -37,7 +37,12 @@ impl Stream {
             collection: Collection {
                 server: run.server.clone(),
                 filter: query.filter.as_ref().map(OwnedValue::of).transpose()?,
-                pipeline: query.pipeline.as_ref().map(|stages| stages.iter().map(OwnedValue::of).collect()).transpose()?,
+                pipeline: query
+                    .pipeline
+                    .as_ref()
+                    .filter(|stages| !stages.is_empty())
+                    .map(|stages| stages.iter().map(OwnedValue::of).collect())
+                    .transpose()?,
                 projection: plan.projection.map(OwnedValue::of).transpose()?,
                 read_concern: None,
                 database: plan.target.database,
@@ -78,7 +83,12 @@ impl Stream {
         Ok(())
     }
 
-    pub async fn send_documents(&mut self, mut documents: Bytes, snapshot: Option<Timestamp>, mut advance: impl FnMut(&Rows, &mut Bookmark)) -> Result<()> {
+    pub async fn send_documents(
+        &mut self,
+        mut documents: Bytes,
+        snapshot: Option<Timestamp>,
+        mut advance: impl FnMut(&Rows, &mut Bookmark),
+    ) -> Result<()> {
         while !documents.is_empty() {
             let rows = Rows::take_scanned(&mut documents, self.sink.limit(), snapshot);
             advance(&rows, &mut self.bookmark);

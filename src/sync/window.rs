@@ -80,12 +80,21 @@ impl Window {
         let end = self.end.as_value();
         match (self.ranks, key::rank(key)) {
             (Some((start, last)), Some(rank)) if key.kind == end.kind && rank >= start => {
-                if rank > last { Zone::Future } else { Zone::Within }
+                if rank > last {
+                    Zone::Future
+                } else {
+                    Zone::Within
+                }
             }
             (Some(_), _) => Zone::Before,
             _ if key == end => Zone::Within,
             _ if is_infinite(key) => Zone::Future,
-            _ if key.kind != end.kind && Class::of(key) == Class::Number && normalized(key, 0) == normalized(end, 0) => Zone::Within,
+            _ if key.kind != end.kind
+                && Class::of(key) == Class::Number
+                && normalized(key, 0) == normalized(end, 0) =>
+            {
+                Zone::Within
+            }
             _ => Zone::Before,
         }
     }
@@ -107,7 +116,8 @@ impl Window {
 
     /// Counts a piece that came in key order, and moves the bookmark to its last key.
     pub fn advance(&mut self, rows: &Rows, bookmark: &mut Bookmark) {
-        let Some((document, last)) = rows.last_document().and_then(|document| Some((document, self.key.of(document)?))) else {
+        let Some((document, last)) = rows.last_document().and_then(|document| Some((document, self.key.of(document)?)))
+        else {
             return self.add_all(rows);
         };
         let zone = self.zone(last);

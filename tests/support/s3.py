@@ -58,6 +58,8 @@ class S3Server:
     def __exit__(self, *_: object) -> None:
         self._process.kill()
         self._process.wait()
+        for name, port in self._ports.items():
+            Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)
 
     def make_bucket(self) -> str:
         name = f"bucket-{uuid.uuid4().hex[:12]}"

@@ -137,7 +137,9 @@ impl Range {
         let floor = match self.class.members() {
             Members::AtLeast(floor) => floor,
             Members::EqualTo(value) => return raw::document([("$eq", value.as_value())]),
-            Members::OfType(code) => return raw::document([("$type", Value { kind: Type::Int32, bytes: &code.to_le_bytes() })]),
+            Members::OfType(code) => {
+                return raw::document([("$type", Value { kind: Type::Int32, bytes: &code.to_le_bytes() })]);
+            }
         };
         let lower = match &self.lower {
             Bound::Unbounded => ("$gte", &floor),

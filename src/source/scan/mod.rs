@@ -44,10 +44,17 @@ pub struct Scan {
 
 impl Scan {
     pub async fn sorted(collection: &Collection, key: &Key, ranges: Vec<Range>, extent: &Extent) -> Result<Self> {
-        let is_whole = key.is_id() && matches!(&ranges[..], [only] if only.lower == Bound::Unbounded) && extent.ranges(None).len() == 1;
+        let is_whole = key.is_id()
+            && matches!(&ranges[..], [only] if only.lower == Bound::Unbounded)
+            && extent.ranges(None).len() == 1;
         let mut parts = Vec::new();
         for range in ranges {
-            parts.extend(split(collection, key, range, extent, is_whole).await?.into_iter().map(|range| Part::Sorted(key.clone(), range)));
+            parts.extend(
+                split(collection, key, range, extent, is_whole)
+                    .await?
+                    .into_iter()
+                    .map(|range| Part::Sorted(key.clone(), range)),
+            );
         }
         Ok(Self::new(collection, parts, Some(extent)))
     }
@@ -94,7 +101,10 @@ impl Scan {
             let server = &self.collection.server;
             let lane = if self.reading.is_empty() { Some(server.lane().await?) } else { server.spare_lane() };
             let Some(lane) = lane else { break };
-            let reader = self.waiting.pop_front().map(|part| Reader::start(self.collection.clone(), part, self.document_bytes, lane));
+            let reader = self
+                .waiting
+                .pop_front()
+                .map(|part| Reader::start(self.collection.clone(), part, self.document_bytes, lane));
             self.reading.extend(reader);
         }
         Ok(())
@@ -102,7 +112,13 @@ impl Scan {
 }
 
 /// Cuts a range into half-open ones, if it holds enough to be worth a sample.
-async fn split(collection: &Collection, key: &Key, range: Range, extent: &Extent, is_whole: bool) -> Result<Vec<Range>> {
+async fn split(
+    collection: &Collection,
+    key: &Key,
+    range: Range,
+    extent: &Extent,
+    is_whole: bool,
+) -> Result<Vec<Range>> {
     let parts = extent.count * extent.document_bytes as u64 / PART_BYTES;
     let size = (parts * KEYS_PER_PART as u64).min(extent.count / DOCUMENTS_PER_SAMPLED_KEY).min(MAX_SAMPLED_KEYS);
     // On an index that has met arrays the server applies only one end of a range.
@@ -118,7 +134,11 @@ async fn split(collection: &Collection, key: &Key, range: Range, extent: &Extent
     let Range { class, mut lower, upper } = range;
     let mut ranges = Vec::new();
     for cut in cuts {
-        ranges.push(Range { class, lower: std::mem::replace(&mut lower, Bound::Included(cut.clone())), upper: Bound::Excluded(cut) });
+        ranges.push(Range {
+            class,
+            lower: std::mem::replace(&mut lower, Bound::Included(cut.clone())),
+            upper: Bound::Excluded(cut),
+        });
     }
     ranges.push(Range { class, lower, upper });
     Ok(ranges)

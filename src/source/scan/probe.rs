@@ -28,11 +28,12 @@ impl Extent {
         let Some((first, last)) = &self.ends else { return Vec::new() };
         let class_of = |id: &OwnedValue| Class::of(id.as_value());
         let start = position.map_or(Class::MinKey, class_of).max(class_of(first));
-        let ranges = Class::OF_IDS.into_iter().filter(|class| (start..=class_of(last)).contains(class)).map(|class| Range {
-            class,
-            lower: position.filter(|id| class_of(id) == class).cloned().map_or(Bound::Unbounded, Bound::Excluded),
-            upper: if class_of(last) == class { Bound::Included(last.clone()) } else { Bound::Unbounded },
-        });
+        let ranges =
+            Class::OF_IDS.into_iter().filter(|class| (start..=class_of(last)).contains(class)).map(|class| Range {
+                class,
+                lower: position.filter(|id| class_of(id) == class).cloned().map_or(Bound::Unbounded, Bound::Excluded),
+                upper: if class_of(last) == class { Bound::Included(last.clone()) } else { Bound::Unbounded },
+            });
         ranges.filter(|range| !(range.class.has_one_value() && range.lower != Bound::Unbounded)).collect()
     }
 }
@@ -46,20 +47,31 @@ impl Collection {
         // One of the two is missing only if the collection was empty a moment before or after.
         let Some((first, last)) = first.zip(last) else { return Ok(Extent::default()) };
         let ends = id_of(&first).zip(id_of(&last));
-        anyhow::ensure!(ends.is_some(), "{} has documents without `_id`; read it through a `streams` pipeline", self.label());
+        anyhow::ensure!(
+            ends.is_some(),
+            "{} has documents without `_id`; read it through a `streams` pipeline",
+            self.label()
+        );
         Ok(Extent { ends, count, document_bytes: first.bytes.len().midpoint(last.bytes.len()) })
     }
 
     /// The greatest key in the range, whatever the stream's filter.
     pub async fn greatest(&self, key: &Key, range: &Range) -> Result<Option<OwnedValue>> {
         let projection = Some(field(&key.path, &int(1)));
-        let read = Read { condition: Some(key.within(range)), order: Some((key, -1)), projection, unfiltered: true, ..Read::default() };
+        let read = Read {
+            condition: Some(key.within(range)),
+            order: Some((key, -1)),
+            projection,
+            unfiltered: true,
+            ..Read::default()
+        };
         Ok(self.one(read).await?.and_then(|document| key.of(document.as_value()).map(Value::to_owned)))
     }
 
     /// The first type with a plain text among those of the collection's `_id`s.
     pub async fn plain_type(&self, extent: &Extent) -> Result<Option<PlainType>> {
-        let uuid = |byte: u8| Bound::Included(OwnedValue::new(Type::Binary, [&[UUID_SUBTYPE], &[byte; 16][..]].concat()));
+        let uuid =
+            |byte: u8| Bound::Included(OwnedValue::new(Type::Binary, [&[UUID_SUBTYPE], &[byte; 16][..]].concat()));
         let present = extent.ranges(None);
         if let (Some((first, _)), [only]) = (&extent.ends, &present[..])
             && only.class != Class::Binary
@@ -73,7 +85,9 @@ impl Collection {
             (PlainType::Uuid, Range { class: Class::Binary, lower: uuid(0), upper: uuid(0xff) }),
             (PlainType::Date, Range::all(Class::Date)),
         ] {
-            if present.iter().any(|known| known.class == range.class) && self.greatest(&Key::id(), &range).await?.is_some() {
+            if present.iter().any(|known| known.class == range.class)
+                && self.greatest(&Key::id(), &range).await?.is_some()
+            {
                 return Ok(Some(plain));
             }
         }
@@ -86,13 +100,15 @@ impl Collection {
             return Ok(Key::id());
         }
         let find = doc! {"find": &self.name, "filter": {path: {"$gte": 0}}, "sort": {path: 1}, "limit": 1};
-        let plan = match self.server.command(&self.database, doc! {"explain": find, "verbosity": "queryPlanner"}).await {
+        let plan = match self.server.command(&self.database, doc! {"explain": find, "verbosity": "queryPlanner"}).await
+        {
             Err(error) if crate::source::error_code(&error).is_some() => Document::new(),
             other => other?,
         };
         let plan = Bson::Document(plan);
         let says = |name: &str, value: Bson| mentions(&plan, name, &value);
-        let indexed = says("stage", "IXSCAN".into()) && !says("stage", "SORT".into()) && !says("stage", "COLLSCAN".into());
+        let indexed =
+            says("stage", "IXSCAN".into()) && !says("stage", "SORT".into()) && !says("stage", "COLLSCAN".into());
         let single_valued = indexed && says("isMultiKey", false.into()) && !says("isMultiKey", true.into());
         Ok(Key { path: path.to_owned(), indexed, single_valued })
     }
@@ -100,7 +116,8 @@ impl Collection {
     /// The documents that match, counted up to `limit`; with no condition, the server's estimate of all.
     pub async fn count(&self, condition: Option<OwnedValue>, limit: i32) -> Result<u64> {
         let limit = int(limit);
-        let query = condition.iter().flat_map(|condition| [("query", condition.as_value()), ("limit", limit.as_value())]);
+        let query =
+            condition.iter().flat_map(|condition| [("query", condition.as_value()), ("limit", limit.as_value())]);
         let command = raw::document([("count", Value::string(&self.name))].into_iter().chain(query));
         let reply = self.server.raw_command(&self.database, RawDocumentBuf::from_bytes(command.bytes)?).await?;
         Ok(match Value::document(reply.as_bytes()).first("n") {
@@ -118,8 +135,14 @@ impl Collection {
             field("$sort", &field(&key.path, &int(1))),
         ];
         let collect = |keys: &mut Vec<_>, document: Value<'_>| keys.extend(key.of(document).map(Value::to_owned));
-        match self.server.fold_raw(&self.database, self.aggregate(&stages, Some(int(size + 1)))?, Vec::new, collect).await {
-            Err(error) if crate::source::error_code(&error).is_some() && verdict(&error) == Verdict::Fail => Ok(Vec::new()),
+        match self
+            .server
+            .fold_raw(&self.database, self.aggregate(&stages, Some(int(size + 1)))?, Vec::new, collect)
+            .await
+        {
+            Err(error) if crate::source::error_code(&error).is_some() && verdict(&error) == Verdict::Fail => {
+                Ok(Vec::new())
+            }
             other => other,
         }
     }

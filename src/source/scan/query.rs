@@ -130,27 +130,40 @@ impl Collection {
         let projection = read.projection.or_else(|| self.projection.clone());
         let (limit, batch_size) = (read.limit.map(int), read.batch_size.map(|size| int(size as i32)));
         if self.pipeline.is_none() && read.order.is_none_or(|(key, _)| key.indexed) {
-            let options = [("filter", Some(condition)), ("sort", sort), ("projection", projection), ("hint", hint), ("limit", limit), ("batchSize", batch_size)];
+            let options = [
+                ("filter", Some(condition)),
+                ("sort", sort),
+                ("projection", projection),
+                ("hint", hint),
+                ("limit", limit),
+                ("batchSize", batch_size),
+            ];
             return self.finish("find", options);
         }
         // Some stages, such as `$geoNear`, have to come first.
         let condition = Some(condition).filter(|condition| condition.bytes != raw::EMPTY_DOCUMENT);
         let stage = |(name, operand): (&str, Option<OwnedValue>)| operand.map(|operand| field(name, &operand));
         let stages = stage(("$match", condition)).into_iter().chain(self.pipeline.iter().flatten().cloned());
-        let stages = stages.chain([("$sort", sort), ("$limit", limit), ("$project", projection)].into_iter().filter_map(stage));
+        let stages =
+            stages.chain([("$sort", sort), ("$limit", limit), ("$project", projection)].into_iter().filter_map(stage));
         self.aggregate(&stages.collect::<Vec<_>>(), batch_size)
     }
 
     pub fn aggregate(&self, stages: &[OwnedValue], batch_size: Option<OwnedValue>) -> Result<RawDocumentBuf> {
         let cursor = raw::document(batch_size.iter().map(|size| ("batchSize", size.as_value())));
         let on_disk = OwnedValue::new(Type::Boolean, [1]);
-        self.finish("aggregate", [("pipeline", Some(list(stages))), ("cursor", Some(cursor)), ("allowDiskUse", Some(on_disk))])
+        self.finish(
+            "aggregate",
+            [("pipeline", Some(list(stages))), ("cursor", Some(cursor)), ("allowDiskUse", Some(on_disk))],
+        )
     }
 
     fn finish<const N: usize>(&self, verb: &str, options: [(&str, Option<OwnedValue>); N]) -> Result<RawDocumentBuf> {
         let read_concern = self.read_concern.as_ref().map(OwnedValue::of).transpose()?;
         let options = options.iter().map(|(name, value)| (*name, value)).chain([("readConcern", &read_concern)]);
         let options = options.filter_map(|(name, value)| Some((name, value.as_ref()?.as_value())));
-        Ok(RawDocumentBuf::from_bytes(raw::document([(verb, Value::string(&self.name))].into_iter().chain(options)).bytes)?)
+        Ok(RawDocumentBuf::from_bytes(
+            raw::document([(verb, Value::string(&self.name))].into_iter().chain(options)).bytes,
+        )?)
     }
 }

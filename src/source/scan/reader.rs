@@ -26,7 +26,11 @@ const READ_AHEAD_BYTES: usize = 6 << 20;
 pub enum Part {
     Sorted(Key, Range),
     /// In the server's order, so a fault starts it again.
-    Unsorted { condition: Option<OwnedValue>, natural: bool, limit: Option<i32> },
+    Unsorted {
+        condition: Option<OwnedValue>,
+        natural: bool,
+        limit: Option<i32>,
+    },
 }
 
 pub struct Fetched {
@@ -110,7 +114,10 @@ impl Task {
                 Err(error) => {
                     self.backoff.wait(error, &self.collection.label()).await?;
                     if self.furthest > 0 {
-                        tracing::warn!("{}: this read has no order to go on in, so it starts again", self.collection.label());
+                        tracing::warn!(
+                            "{}: this read has no order to go on in, so it starts again",
+                            self.collection.label()
+                        );
                     }
                 }
             }
@@ -122,12 +129,15 @@ impl Task {
     async fn read_cursor(&mut self) -> Result<bool> {
         let batch_size = Some(self.batch_size);
         let command = self.collection.command(match &self.part {
-            Part::Sorted(key, range) => Read { condition: Some(key.within(range)), order: Some((key, 1)), batch_size, ..Read::default() },
+            Part::Sorted(key, range) => {
+                Read { condition: Some(key.within(range)), order: Some((key, 1)), batch_size, ..Read::default() }
+            }
             Part::Unsorted { condition, natural, limit } => {
                 Read { condition: condition.clone(), natural: *natural, limit: *limit, batch_size, ..Read::default() }
             }
         })?;
-        let mut cursor = self.collection.server.cursor(&self.collection.database, command, Fetch { batch_size, max_wait: None });
+        let mut cursor =
+            self.collection.server.cursor(&self.collection.database, command, Fetch { batch_size, max_wait: None });
         let mut seen = 0;
         while let Some(batch) = cursor.next().await? {
             let (mut count, mut last) = (0, Value::NULL);
@@ -141,7 +151,9 @@ impl Task {
             let last_key = self.advance(last, seen);
             let bytes = batch.documents.len();
             let room = self.room.clone().acquire_many_owned(bytes.min(READ_AHEAD_BYTES) as u32).await?;
-            if self.sender.send((Fetched { documents: batch.documents, count, last_key }, room)).is_err() || batch.is_last {
+            if self.sender.send((Fetched { documents: batch.documents, count, last_key }, room)).is_err()
+                || batch.is_last
+            {
                 break;
             }
             drop(self.room.acquire().await?);

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use bson::{Bson, Document, doc};
 
-use crate::config::StreamQuery;
+use super::StreamQuery;
 
 type Path = Vec<String>;
 
