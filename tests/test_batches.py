@@ -335,7 +335,7 @@ def test_the_default_root_is_the_sdks(tap: Tap, db: Db) -> None:
 def test_no_collection_name_leads_out_of_the_root(tap: Tap, db: Db, root: Path) -> None:
     names = ("a/../../../up", "/abs", "back\\slash", "a b?c#d%2f*", "new\nline", "é😀", "x" * 230)
     for name in names:
-        fill(db, 1, name)
+        db.command("insert", name, documents=[{"n": 1}])
     run = tap.run(config=files("parquet", root / "inner"))
 
     assert sorted(row["namespace"]["collection"] for row in run.rows()) == sorted(names)
@@ -417,6 +417,9 @@ def test_the_documented_meltano_run_loads_files_into_postgres(tap: Tap, db: Db, 
 
     expected = [{"n": n, "at": noon, "lines": [{"n": n}], "to": {"n": n}, "_rescued": None} for n in range(3)]
     expected[1] |= {"n": None, "_rescued": {"n": "many"}}
+    if file_format == "parquet":
+        # The SDK's reader leaves JSON columns as text.
+        rows = [row | {name: json.loads(row[name] or "null") for name in ("lines", "to", "_rescued")} for row in rows]
     assert rows == expected
     assert len(list((tap.folder / "batches").iterdir())) == 2
 

@@ -185,7 +185,8 @@ def test_a_drop_is_lost_history(tap: Tap, db: Database, docdb: DocumentDb) -> No
     db.items.drop()
     fill(db.items, [2])
     assert "on_lost_history" in job.run(code=1).stderr
-    assert operations(job.run(on_lost_history="resnapshot")) == [(None, "2")]
+    # A start by time is inclusive, so the last write may come again.
+    assert operations(job.run(on_lost_history="resnapshot")) in ([(None, "2")], [(None, "2"), ("insert", "2")])
 
 
 def test_images_are_refused_by_name(tap: Tap, db: Database, docdb: DocumentDb) -> None:

@@ -86,7 +86,9 @@ def test_a_scan_in_another_order_survives_a_lost_reply(tap: Tap, db: Database, w
     assert_mirrors(run.messages, db.items, stream)
 
 
-def test_retries_count_only_tries_without_progress(tap: Tap, db: Database, wire: WireProxy, catalog: Catalog) -> None:
+def test_retries_count_only_tries_without_progress(tap: Tap, db: Database, wire: WireProxy) -> None:
+    fill(db.items, range(60))
+    catalog = tap.discover()
     fault = wire.inject(["getMore"], Refusal(43, "cursor not found"), times=100)
     assert numbers(tap.run(config={"max_retries": 2}, catalog=catalog)) == numbers_in_order(db.items)
     assert fault.fired >= 4
@@ -119,11 +121,11 @@ def test_a_collection_dropped_during_its_scan_activates_no_version(
 def test_a_collection_swapped_during_its_scan_is_never_half_delivered(
     tap: Tap, db: Database, wire: WireProxy, catalog: Catalog
 ) -> None:
-    fill(db.next, map(mixed_id, range(60)), v=1)
-    wire.inject(["getMore"], lambda: db.next.rename("items", dropTarget=True), skip=1)
-    first = tap.run(catalog=catalog, code=None)
-    runs = [first] if first.code == 0 else [first, tap.run(catalog=catalog, state=first.state)]
-    assert_mirrors([message for run in runs for message in run.messages], db.items)
+    fill(db.successor, map(mixed_id, range(60)), v=1)
+    wire.inject(["getMore"], lambda: db.successor.rename("items", dropTarget=True), skip=1)
+    run = tap.run(config={"emit_activate_version_messages": True}, catalog=catalog)
+    [activation] = run.of_type("ACTIVATE_VERSION")
+    assert_mirrors([each for each in run.of_type("RECORD") if each["version"] == activation["version"]], db.items)
 
 
 def test_one_bad_stream_leaves_the_others_running(tap: Tap, db: Database) -> None:

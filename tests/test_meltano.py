@@ -4,6 +4,7 @@ import json
 import subprocess
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 
 import duckdb
@@ -203,6 +204,7 @@ def source_document(row: Json) -> Document:
     """What a row says that its document was, less the `_id`, in either layout."""
     envelope = ("_", "replication_key", "object_id", "operation_type", "cluster_time", "namespace")
     fields = row.get("document") or row | (row["_rescued"] or {})
+    fields = {name: float(value) if isinstance(value, Decimal) else value for name, value in fields.items()}
     return {name: value for name, value in fields.items() if value is not None and not name.startswith(envelope)}
 
 
@@ -210,11 +212,11 @@ def test_batch_files_load_into_postgres(
     project: Project, db: Database[Document], table: Callable[[str], list[Json]]
 ) -> None:
     at = datetime(2024, 1, 2, 3, 4, 5, 678000, tzinfo=UTC)
-    for first, file_format in ((0, "jsonl"), (250, "parquet")):
+    for first, compression in ((0, "gzip"), (250, "none")):
         db.users.insert_many({"n": n, "at": at, "home": {"city": "Oslo"}} for n in range(first, first + 250))
-        root = project.folder / file_format
+        root = project.folder / compression
         project.tap["config"]["batch_config"] = {
-            "encoding": {"format": file_format, "compression": "gzip"},
+            "encoding": {"format": "jsonl", "compression": compression},
             "storage": {"root": f"file://{root}"},
             "batch_size": 100,
         }

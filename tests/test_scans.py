@@ -202,7 +202,9 @@ def test_a_custom_key_keeps_its_exact_value_and_its_ties(tap: Tap, db: Database,
     db.items.insert_many([{"_id": 1, "n": 8, "key": value(3)}, {"_id": 99, "n": 9, "key": value(3)}])
     db.items.update_one({"n": 0}, {"$set": {"key": value(4), "v": 1}})
     second = tap.run(catalog=catalog, state=first.state)
-    assert {0, 8, 9} <= set(numbers(second)) <= {0, 6, 7, 8, 9}
+    # What has changed is sent again whole: the look-back window of a key that tells time, else the last ties.
+    resent = range(8) if kind in ("date", "timestamp", "objectId") else [6, 7]
+    assert set(numbers(second)) == {0, 8, 9, *resent}
     assert_mirrors(first.messages + second.messages, db.items)
 
 
@@ -319,7 +321,8 @@ def test_natural_order_is_complete_from_every_state(tap: Tap, db: Database, wire
     tap.config["scan_order"] = "natural"
     catalog = tap.discover().replicate(method)
     whole = tap.run(config=small_batches(10), catalog=catalog)
-    assert numbers(whole) == list(range(30))
+    # A snapshot has to go on after each catch-up, so it keeps the order of `_id`.
+    assert numbers(whole) == sorted(range(30), reverse=method == "LOG_BASED")
     for delivered, state in checkpoints(whole):
         assert_mirrors(delivered + tap.run(catalog=catalog, state=state).messages, db.items)
     assert len(tap.run(catalog=catalog, state=whole.state).rows()) == (30 if method == "FULL_TABLE" else 0)

@@ -119,7 +119,7 @@ CUSTOMER_MAPS: Json = {
     "alias": {"__alias__": "clients", "to": "__stream_name__", "from": "__original_stream_name__"},
     "alias_dashed": {"__alias__": "public-clients"},
     "alias_computed": {"__alias__": "__stream_name__.upper() + '_v2'"},
-    "whole": {"copy": "record", "same": "_['name']", "document": None},
+    "whole": {"copy": "record", "same": "_['name']"},
     "gone": None,
     "gone_too": NULL,
     "origin": {"email": None},
@@ -279,18 +279,28 @@ def test_masked_values_reach_no_change_or_before_image(db: Db, tap: Tap, layout:
 )
 def test_every_spelling_of_a_nested_field_masks_it(db: Db, tap: Tap, mapped: Json) -> None:
     db.users.insert_many(numbered({"n": 1, "pin": SECRET}, {"n": 2}))
+    layout = "flattened" if "document__pin" in mapped else "object"
 
-    run = tap.run(config={"stream_maps": {"users": mapped}})
+    run = tap.run(config=LAYOUTS[layout] | {"stream_maps": {"users": mapped}})
 
     assert_hidden(run)
-    assert [document["n"] for document in run.documents()] == [1, 2]
+    assert [field(row, layout, "n") for row in run.rows()] == [1, 2]
 
 
 def test_a_masked_replication_key_stays_out_of_records_and_state(db: Db, tap: Tap) -> None:
     db.users.insert_many(numbered({"email": f"{SECRET}@x.org"}))
     catalog = tap.discover().replicate("INCREMENTAL", key="email")
 
-    assert_hidden(tap.run(config={"stream_maps": {"users": {"document.email": NULL}}}, catalog=catalog, code=None))
+    shown = tap.run(catalog=catalog).state
+
+    for config in (
+        {"stream_maps": {"users": {"document.email": NULL}}},
+        {"stream_maps": {"users": {"document.email": "md5(self)"}}},
+        {"streams": [{"collection": "users", "exclude_fields": ["email"]}]},
+    ):
+        run = tap.run(config=config, catalog=catalog, state=shown)
+        assert_hidden(run)
+        assert len(run.rows()) == 1
 
 
 def test_a_nested_rewrite_leaves_documents_without_the_field_alone(db: Db, tap: Tap) -> None:

@@ -96,7 +96,11 @@ impl Findings {
         };
         let (dotted, mut plain): (Object, Object) = fields.into_iter().partition(|(key, _)| parent_of(key).is_some());
         for ((parent, rest), value) in dotted.into_iter().filter_map(|(key, value)| Some((parent_of(&key)?, value))) {
-            match plain.entry(&parent).or_insert_with(|| Object::new().into()) {
+            let whole = plain.entry(&parent).or_insert_with(|| Object::new().into());
+            if let Some(Ok(parsed)) = whole.as_str().map(serde_json::from_str) {
+                *whole = parsed;
+            }
+            match whole {
                 Value::Object(siblings) => drop(siblings.insert(rest, value)),
                 _ => self.errors.push(format!("`{}` is set both whole and in parts", child(path, &parent))),
             }

@@ -29,6 +29,8 @@ pub struct StreamPlan {
     pub projection: Option<Document>,
     /// Each change is a row of its own, where otherwise each document is.
     pub is_event_log: bool,
+    /// No output shows the replication key, so the state must not either.
+    pub hides_key: bool,
     pub bookmark: Bookmark,
     pub outputs: Vec<(Arc<Recipe>, Learned)>,
 }
@@ -97,8 +99,9 @@ impl Planner<'_> {
             Recipe::new(facts.clone(), entry, map, settings, &remembered)
                 .map(|(recipe, learned)| (Arc::new(recipe), learned))
         };
-        let outputs = maps.into_iter().map(output).collect::<Result<_>>()?;
-        Ok(StreamPlan { name: name.clone(), target, reading, projection, is_event_log, bookmark, outputs })
+        let outputs: Vec<_> = maps.into_iter().map(output).collect::<Result<_>>()?;
+        let hides_key = key.is_some_and(|key| !outputs.iter().any(|(recipe, _)| recipe.shows(key)));
+        Ok(StreamPlan { name: name.clone(), target, reading, projection, is_event_log, hides_key, bookmark, outputs })
     }
 
     fn bookmark(

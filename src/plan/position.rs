@@ -8,6 +8,9 @@ use crate::encode::{Encoder, Form};
 use crate::raw::{Type, Value};
 use crate::singer::state::Bookmark;
 
+/// A token starts with a marker byte, seconds and an increment.
+const TIME_DIGITS: usize = 18;
+
 /// What follows the time in a MongoDB token that marks a moment and no event.
 const MOMENT_SUFFIX: &str = "2B0229296E04";
 
@@ -35,9 +38,15 @@ impl Position {
                 .transpose()?
                 .map(Self::Time));
         }
-        let is_hex =
-            token.len() >= 18 && token.len().is_multiple_of(2) && token.bytes().all(|byte| byte.is_ascii_hexdigit());
-        ensure!(is_hex || token.starts_with('{'), "`replication_key_value` is not a change stream's resume token");
+        let is_hex = token.len() >= TIME_DIGITS
+            && token.len().is_multiple_of(2)
+            && token.bytes().all(|byte| byte.is_ascii_hexdigit());
+        // The server never sees a MongoDB token again, so a cut one has to show here: each ends in this byte.
+        let is_cut = token.starts_with("82") && !token.ends_with("04");
+        ensure!(
+            (is_hex && !is_cut) || token.starts_with('{'),
+            "`replication_key_value` is not a change stream's resume token"
+        );
         let position = Self::Token(if token.starts_with("82") { token.to_ascii_uppercase() } else { token.to_owned() });
         position.resume_option()?;
         Ok(Some(position))
@@ -60,6 +69,11 @@ impl Position {
                 Some(Timestamp { time: (bits >> 32) as u32, increment: bits as u32 })
             }
         }
+    }
+
+    /// Whether it marks only a time. An event's token, which is longer, may have more events of its time after it.
+    pub fn is_moment(&self) -> bool {
+        matches!(self, Self::Token(token) if token.len() <= TIME_DIGITS + MOMENT_SUFFIX.len())
     }
 
     /// Whether it is a MongoDB token, which sorts as text in the order of the stream.

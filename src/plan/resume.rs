@@ -83,7 +83,9 @@ fn python_method(stored: &Bookmark) -> Result<Option<Method>> {
     if !["", DEFAULT_REPLICATION_KEY].contains(&stored.replication_key.as_str()) {
         return Ok(None);
     }
-    if key::parse("objectId", &stored.replication_key_value).is_ok() {
+    // A cut token such as `8200` would pass for a year.
+    if !stored.replication_key_value.starts_with("82") && key::parse("objectId", &stored.replication_key_value).is_ok()
+    {
         return Ok(Some(Method::Incremental));
     }
     ensure!(

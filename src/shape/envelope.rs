@@ -3,6 +3,7 @@
 use bumpalo::Bump;
 
 use super::recipe::Recipe;
+use crate::config::DocumentLayout;
 use crate::encode::identity::{IdWriter, PlainType, write_timed_object_id};
 use crate::encode::text::write_integer;
 use crate::expr;
@@ -149,6 +150,10 @@ impl<'a> expr::Record<'a> for Enveloped<'a> {
             self.recipe.input_envelope.iter().map(|property| property.name().to_owned()).collect();
         if self.recipe.has_columns() {
             names.retain(|name| name != "document");
+        }
+        if self.recipe.facts.layout == DocumentLayout::Flat {
+            names.extend(self.recipe.declared_inputs.iter().cloned());
+        } else if self.recipe.has_columns() {
             let fields = self.get(Envelope::Document).elements().flatten();
             names.extend(
                 fields

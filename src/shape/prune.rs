@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::selection::{Selection, Verdict};
+use super::selection::{STEP, Selection, Verdict};
 use crate::raw::{self, MAX_DEPTH, Malformed, Type, Value};
 
 pub struct Pruner<'s> {
@@ -67,11 +67,11 @@ impl<'s> Pruner<'s> {
             return *judged;
         }
         let (parent, name) = (&self.objects[object].path, String::from_utf8_lossy(key));
-        let path = if object == 0 { name.into_owned() } else { format!("{parent}.{name}") };
+        let path = if object == 0 { name.into_owned() } else { format!("{parent}{STEP}{name}") };
         let judged = (self.selection.verdict(parent, &path), self.objects.len());
         match judged.0 {
             Verdict::Descend { .. } => self.objects.push(Object { path, ..Object::default() }),
-            Verdict::Withhold => self.withheld.push(path),
+            Verdict::Withhold => self.withheld.push(path.replace(STEP, ".")),
             Verdict::Keep | Verdict::Drop => {}
         }
         self.objects[object].fields.insert(key.into(), judged);

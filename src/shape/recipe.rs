@@ -48,6 +48,8 @@ pub struct Recipe {
     pub(super) filter: Option<Expression>,
     /// The envelope of the record that the map reads.
     pub(super) input_envelope: Vec<Envelope>,
+    /// The fields of that record in the flat layout.
+    pub(super) declared_inputs: Vec<String>,
     pub(super) properties: Vec<Property>,
     pub(super) edits: Edits,
     pub(super) declared: Vec<Declared>,
@@ -123,6 +125,7 @@ impl Recipe {
             filter: map.filter.clone(),
             properties: Envelope::ALL.into_iter().filter(is_written).map(envelope).collect(),
             input_envelope: Envelope::ALL.into_iter().filter(is_written).collect(),
+            declared_inputs: Vec::new(),
             edits: Edits::new(map.drop_unmapped),
             declared: Vec::new(),
             renamed: renamed.map(|(name, field)| (name.to_owned(), field.to_owned())).collect(),
@@ -135,6 +138,9 @@ impl Recipe {
             for (name, schema) in top_level()
                 .filter(|(name, _)| Envelope::named(name).is_none() && !name.starts_with("_sdc_") && *name != RESCUED)
             {
+                if !is_inferred(schema) && recipe.facts.selection.keeps(&[field_of(entry, name)]) {
+                    recipe.declared_inputs.push(name.clone());
+                }
                 recipe.read_property(vec![field_of(entry, name).to_owned()], Some(name), schema, &mut sample);
             }
         }
@@ -171,6 +177,13 @@ impl Recipe {
 
     pub(super) fn keeps(&self, path: &[impl AsRef<str>]) -> bool {
         self.facts.selection.keeps(path) && !self.edits.drops(path) || self.edits.rewrites(path)
+    }
+
+    /// Whether the field at this dotted path is neither deselected, dropped nor rewritten.
+    pub fn shows(&self, path: &str) -> bool {
+        let path: Vec<&str> = path.split('.').collect();
+        let has_document = self.properties.iter().any(|it| matches!(it.origin, Origin::Envelope(Envelope::Document)));
+        has_document && self.keeps(&path) && !self.edits.rewrites(&path)
     }
 
     /// The name that the column of a document path would like.

@@ -1,7 +1,7 @@
 //! Which fields of a document leave the tap: the catalog, Meltano's rules and a stream's own exclusions, as one verdict.
 //!
-//! Paths are dotted and start inside the document, so a key that holds a dot is excluded along with the nested field
-//! that it looks like.
+//! Paths start inside the document. The catalog names exact keys, so its paths are joined with [`STEP`]. Rules and
+//! exclusions are dotted, and so drop a key that holds a dot along with the nested field that it looks like.
 
 use std::collections::BTreeSet;
 
@@ -13,6 +13,9 @@ use crate::config::projection::Projection;
 use crate::schema::describe;
 use crate::schema::kind::{Envelope, RESCUED};
 use crate::singer::catalog::CatalogEntry;
+
+/// What no key holds.
+pub const STEP: &str = "\0";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -49,8 +52,8 @@ pub fn field_of<'a>(entry: &'a CatalogEntry, property: &'a str) -> &'a str {
     describe::field_of(property, &entry.schema["properties"][property])
 }
 
-fn ancestors(path: &str) -> impl Iterator<Item = &str> {
-    std::iter::once("").chain(path.match_indices('.').map(|(at, _)| &path[..at]))
+fn ancestors<'a>(path: &'a str, step: &'a str) -> impl Iterator<Item = &'a str> {
+    std::iter::once("").chain(path.match_indices(step).map(|(at, _)| &path[..at]))
 }
 
 fn is_within(path: &str, outer: &str) -> bool {
@@ -91,8 +94,8 @@ impl Selection {
                 [name, ..] if as_columns => [&[field_of(entry, name)], &path[1..]].concat(),
                 _ => continue,
             };
-            *self.listed.entry(path.join(".")).or_insert(true) &= selected;
-            let parent = path[..path.len() - 1].join(".");
+            *self.listed.entry(path.join(STEP)).or_insert(true) &= selected;
+            let parent = path[..path.len() - 1].join(STEP);
             if selected {
                 with_selected.insert(parent);
             } else {
@@ -102,7 +105,7 @@ impl Selection {
         }
         let is_whole = |path: &&String| match self.rules.includes.is_empty() {
             true => path.is_empty() && document_fields_listed,
-            false => self.rules.includes.name(path),
+            false => self.rules.includes.name(&path.replace(STEP, ".")),
         };
         self.whole = self.guarded.difference(&with_selected).filter(is_whole).cloned().collect();
         if !document_selected {
@@ -113,7 +116,7 @@ impl Selection {
 
     fn note_dropped(&mut self, path: &[&str]) {
         let dotted = path.join(".");
-        self.above_dropped.extend(ancestors(&dotted).map(str::to_owned));
+        self.above_dropped.extend(ancestors(&dotted, ".").map(str::to_owned));
         let is_plain_name =
             |name: &&str| !name.contains(['.', '$', '\0', '\u{fffd}']) && !name.bytes().all(|c| c.is_ascii_digit());
         if path.iter().all(is_plain_name) {
@@ -132,8 +135,8 @@ impl Selection {
     }
 
     /// The verdict on a field of the object at `parent`, none of whose ancestors was dropped.
-    pub fn verdict(&self, parent: &str, path: &str) -> Verdict {
-        let includes = &self.rules.includes;
+    pub fn verdict(&self, parent: &str, exact: &str) -> Verdict {
+        let (includes, path) = (&self.rules.includes, &exact.replace(STEP, ".")[..]);
         if self.excluded.contains(path) || self.rules.excludes.name(path) {
             return Verdict::Drop;
         }
@@ -144,9 +147,9 @@ impl Selection {
                 return Verdict::Drop;
             }
         }
-        let in_whole = ancestors(path).any(|ancestor| self.whole.contains(ancestor));
+        let in_whole = ancestors(exact, STEP).any(|ancestor| self.whole.contains(ancestor));
         let included = self.is_included(path);
-        match self.listed.get(path) {
+        match self.listed.get(exact) {
             // A field that a rule selects and that is deselected all the same was deselected on purpose.
             Some(false) if !in_whole || includes.name(path) => return Verdict::Drop,
             None if includes.is_empty() && !in_whole && self.guarded.contains(parent) => return Verdict::Withhold,
@@ -163,7 +166,7 @@ impl Selection {
 
     fn is_included(&self, path: &str) -> bool {
         let includes = &self.rules.includes;
-        includes.is_empty() || ancestors(path).chain([path]).any(|named| includes.name(named))
+        includes.is_empty() || ancestors(path, ".").chain([path]).any(|named| includes.name(named))
     }
 
     fn drops_below(&self, path: &str) -> bool {
@@ -174,11 +177,11 @@ impl Selection {
     pub fn keeps(&self, path: &[impl AsRef<str>]) -> bool {
         let mut parent = String::new();
         for (depth, name) in path.iter().enumerate() {
-            let dotted = if depth == 0 { name.as_ref().to_owned() } else { format!("{parent}.{}", name.as_ref()) };
-            match self.verdict(&parent, &dotted) {
+            let exact = if depth == 0 { name.as_ref().to_owned() } else { [&parent, name.as_ref()].join(STEP) };
+            match self.verdict(&parent, &exact) {
                 Verdict::Keep => break,
                 Verdict::Drop | Verdict::Withhold => return false,
-                Verdict::Descend { .. } => parent = dotted,
+                Verdict::Descend { .. } => parent = exact,
             }
         }
         true
@@ -199,7 +202,7 @@ impl Selection {
             paths.extend(["_id", key]);
         }
         // The server refuses a path beside one that it lies within.
-        let outermost = paths.iter().filter(|path| !ancestors(path).any(|ancestor| paths.contains(ancestor)));
+        let outermost = paths.iter().filter(|path| !ancestors(path, ".").any(|ancestor| paths.contains(ancestor)));
         let keep = Bson::Int32(self.projected.is_some().into());
         Some(outermost.map(|path| ((*path).to_owned(), keep.clone())).collect())
             .filter(|all: &Document| !all.is_empty())

@@ -105,7 +105,7 @@ impl Files {
 
     /// Starts a file for pieces like this one.
     pub fn create(&self, first: &Encoded, workers: &Workers) -> Result<BatchFile> {
-        let draft = self.store.draft()?;
+        let draft = self.store.draft().with_context(|| self.store.refusal())?;
         let out = BufWriter::with_capacity(64 << 10, draft.as_file().try_clone()?);
         let writer = match (first, self.encoding.format) {
             (Encoded::Bytes(_), _) => Writer::Lines(out),
@@ -151,15 +151,18 @@ impl Files {
             .build()
     }
 
+    pub async fn append(&self, mut file: BatchFile, piece: Encoded) -> Result<BatchFile> {
+        let appended = tokio::task::spawn_blocking(move || file.writer.append(piece).map(|()| file));
+        appended.await?.with_context(|| self.store.refusal())
+    }
+
     /// Completes the file, makes it durable under `name`, and returns its URL.
     pub async fn publish(&self, file: BatchFile, name: &str) -> Result<String> {
         let BatchFile { draft, writer } = file;
-        tokio::task::spawn_blocking(|| writer.finish()).await?.context(WRITE_FAILED)?;
-        self.store.publish(draft, name).await.context(WRITE_FAILED)
+        tokio::task::spawn_blocking(|| writer.finish()).await?.with_context(|| self.store.refusal())?;
+        self.store.publish(draft, name).await.with_context(|| self.store.refusal())
     }
 }
-
-const WRITE_FAILED: &str = "cannot write a batch file; check the space and rights of `batch_config.storage.root`";
 
 pub struct BatchFile {
     draft: NamedTempFile,
@@ -170,12 +173,6 @@ enum Writer {
     Lines(BufWriter<File>),
     Arrow(Box<FileWriter<BufWriter<File>>>),
     Parquet(Box<ParquetFile>),
-}
-
-impl BatchFile {
-    pub async fn append(mut self, piece: Encoded) -> Result<Self> {
-        tokio::task::spawn_blocking(move || self.writer.append(piece).map(|()| self)).await?.context(WRITE_FAILED)
-    }
 }
 
 impl Writer {

@@ -21,6 +21,8 @@ pub struct Sinks {
     /// None for RECORD messages.
     pub files: Option<Arc<files::Files>>,
     pub workers: workers::Workers,
+    /// The tasks that write a stream or publish a file.
+    pub writers: tokio_util::task::TaskTracker,
     pub progress: Arc<Progress>,
     pub run_millis: i64,
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use foldhash::HashSet;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::task::JoinHandle;
 
 use super::Sinks;
 use super::files::{BatchFile, Encoded};
@@ -44,8 +44,8 @@ pub struct OrderedWriter {
     /// What the outputs have learned, as the state holds it.
     columns: Columns,
     held_bookmark: Option<Box<Bookmark>>,
-    /// The last files, on their way to the store while the next ones fill.
-    publishing: Option<Pending<()>>,
+    /// The last files, on their way to the store while the next ones fill. A signal lets them arrive.
+    publishing: Option<JoinHandle<Result<()>>>,
     run: uuid::Uuid,
     file_count: u64,
     row_count: u64,
@@ -213,7 +213,7 @@ impl OrderedWriter {
                 (None, Encoded::Bytes(lines)) => delivery.lines.push((schema.clone(), lines)),
                 (Some(files), encoded) => {
                     let file = output.file.take().map_or_else(|| files.create(&encoded, &self.sinks.workers), Ok)?;
-                    output.file = Some(file.append(encoded).await?);
+                    output.file = Some(files.append(file, encoded).await?);
                 }
                 (None, Encoded::Columns(_)) => anyhow::bail!("columns were encoded for RECORD messages"),
             }
@@ -242,7 +242,7 @@ impl OrderedWriter {
         }
         let bookmark = self.held_bookmark.take().and_then(|bookmark| self.earned(bookmark));
         let stdout = self.sinks.stdout.clone();
-        self.publishing = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+        self.publishing = Some(self.sinks.writers.spawn(async move {
             let mut lines = Vec::new();
             for (file, name, schema) in ended {
                 let url = files.publish(file, &name).await?;
@@ -250,7 +250,7 @@ impl OrderedWriter {
                 lines.push((schema, batch));
             }
             stdout.deliver(Delivery { lines, bookmark, due: Due::AfterBatch, memory: None }).await
-        })));
+        }));
         Ok(())
     }
 
@@ -299,7 +299,7 @@ impl OrderedWriter {
             );
         }
         if sanitized > 0 {
-            tracing::warn!("{}: `sanitize_text` replaced invalid UTF-8 or NUL in {sanitized} texts", self.stream);
+            tracing::warn!("{}: `sanitize_text` put U+FFFD for invalid UTF-8 or NUL in {sanitized} texts", self.stream);
         }
     }
 }

@@ -66,10 +66,16 @@ impl Store {
             !authority.contains(':') && !(root.contains("://") && root.contains('?')),
             "`batch_config.storage.root` must not hold credentials or a query; give credentials in the environment"
         );
-        let place = Place::open(root, folders).await.with_context(|| {
-            format!("cannot write batch files to `{root}`; check `batch_config.storage.root` and the rights to it")
-        })?;
+        let place = Place::open(root, folders).await.with_context(|| refusal(root))?;
         Ok(Self { place, name_prefix: name_prefix.to_owned() })
+    }
+
+    /// What to say when a write fails.
+    pub fn refusal(&self) -> String {
+        match &self.place {
+            Place::Folder(folder) => refusal(&folder.to_string_lossy()),
+            Place::Cloud { url, .. } => refusal(url),
+        }
     }
 
     /// A file to fill and then publish. It is deleted when dropped.
@@ -125,6 +131,12 @@ impl Place {
         draft_in(&folder)?;
         Ok(Self::Folder(folder))
     }
+}
+
+fn refusal(root: &str) -> String {
+    format!(
+        "cannot write batch files to `{root}`; check `batch_config.storage.root`, its free space and the rights to it"
+    )
 }
 
 fn draft_in(folder: &Path) -> Result<NamedTempFile> {

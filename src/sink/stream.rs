@@ -35,7 +35,7 @@ impl StreamSink {
         let (writer, shapes) = OrderedWriter::new(sinks.clone(), stream, outputs)?;
         let (jobs, queue) = mpsc::channel(64);
         Ok(Self {
-            writer: Some(AbortOnDropHandle::new(tokio::spawn(writer.run(queue)))),
+            writer: Some(AbortOnDropHandle::new(sinks.writers.spawn(writer.run(queue)))),
             files: sinks.files.clone(),
             sinks: sinks.clone(),
             jobs,

@@ -17,6 +17,8 @@ use super::retry::{Backoff, Disconnected, restate};
 use crate::config::Settings;
 use crate::raw::{Elements, Malformed, Value};
 
+const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+
 /// The right to keep one cursor open, and to hold what it has read ahead.
 pub type Lane = OwnedSemaphorePermit;
 
@@ -80,6 +82,11 @@ impl Server {
 
     pub fn client(&self) -> &mongodb::Client {
         &self.0.connection.client
+    }
+
+    /// Lets the driver close the cursors that were dropped, which would otherwise count against the server's limits.
+    pub async fn close(&self) {
+        tokio::time::timeout(CLOSE_PATIENCE, tokio::spawn(self.client().clone().shutdown().into_future())).await.ok();
     }
 
     pub fn backoff(&self) -> Backoff {
@@ -233,10 +240,16 @@ pub struct Cursor {
 
 enum CursorState {
     Unopened(String, RawDocumentBuf, Fetch),
-    Open(Box<RawBatchCursor>),
+    Open(Box<RawBatchCursor>, Handle),
     Exhausted,
     /// A fetch failed or was abandoned. Another one could skip a batch that was lost on its way.
     Broken,
+}
+
+/// What the server calls a cursor.
+struct Handle {
+    namespace: String,
+    id: i64,
 }
 
 impl Cursor {
@@ -255,7 +268,7 @@ impl Cursor {
                 };
                 self.server.in_time(open).await?
             }
-            CursorState::Open(cursor) => self.server.in_time(async move { fetch(cursor).await }).await?,
+            CursorState::Open(cursor, _) => self.server.in_time(async move { fetch(cursor).await }).await?,
             CursorState::Exhausted => {
                 self.state = CursorState::Exhausted;
                 return Ok(None);
@@ -264,8 +277,19 @@ impl Cursor {
         };
         // Only a cursor id of 0 ends the results; the driver also just stops when its connection is gone.
         let batch = Batch::new(reply.ok_or_else(lost_cursor)?)?;
-        self.state = if batch.is_last { CursorState::Exhausted } else { CursorState::Open(cursor) };
+        self.state = if batch.is_last { CursorState::Exhausted } else { CursorState::Open(cursor, batch.handle()?) };
         Ok(Some(batch))
+    }
+
+    /// Waits until the server has closed it. A dropped cursor closes a moment later, when its lane may have another.
+    pub async fn close(self) {
+        if let CursorState::Open(_cursor, Handle { namespace, id }) = &self.state
+            && let Some((database, collection)) = namespace.split_once('.')
+        {
+            let (database, on) = (self.server.client().database(database), self.server.read_preference());
+            let kill = doc! {"killCursors": collection, "cursors": [id]};
+            self.server.in_time(async move { database.run_command(kill).selection_criteria(on).await }).await.ok();
+        }
     }
 }
 
@@ -296,8 +320,17 @@ impl Batch {
         Ok(Self { documents: reply.slice_ref(documents.elements().rest()), is_last, reply })
     }
 
+    fn handle(&self) -> Result<Handle, Malformed> {
+        let field = |name| self.cursor_field(name).ok_or(Malformed);
+        Ok(Handle { namespace: String::from_utf8_lossy(field("ns")?.bytes).into_owned(), id: field("id")?.integer() })
+    }
+
+    fn cursor_field(&self, name: &str) -> Option<Value<'_>> {
+        Value::document(&self.reply).first("cursor")?.first(name)
+    }
+
     /// Where a change stream stands after this batch, on servers that tell.
     pub fn post_batch_token(&self) -> Option<Value<'_>> {
-        Value::document(&self.reply).first("cursor")?.first("postBatchResumeToken")
+        self.cursor_field("postBatchResumeToken")
     }
 }

@@ -17,20 +17,18 @@ pub async fn read(run: &Run, stream: &mut Stream) -> Result<()> {
     stream.start_version(run);
     let everything = vec![Part::Unsorted { condition: None, natural: true, limit: None }];
     if stream.reading == Reading::Unsorted {
-        stream.send_scan(Scan::new(&stream.collection, everything, None), |_, _| {}).await?;
-        return stream.complete_read().await;
+        return stream.send_scan(Scan::new(&stream.collection, everything, None), |_, _| {}).await;
     }
-    let extent = stream.survey().await?;
+    let extent = stream.survey_unwatched().await?;
     if position.is_none() && stream.collection.filter.is_none() {
         run.sinks.progress.expect(extent.count);
     }
     if run.settings.scan_order == ScanOrder::Natural && position.is_none() {
-        stream.send_scan(Scan::new(&stream.collection, everything, Some(&extent)), |_, _| {}).await?;
+        stream.send_scan(Scan::new(&stream.collection, everything, Some(&extent)), |_, _| {}).await
     } else {
         let scan = Scan::sorted(&stream.collection, &Key::id(), extent.ranges(position.as_ref()), &extent).await?;
-        stream.send_scan(scan, advance_by_id).await?;
+        stream.send_scan(scan, advance_by_id).await
     }
-    stream.complete_read().await
 }
 
 /// `--test`: one document, and no bookmark moves.

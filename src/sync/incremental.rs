@@ -19,6 +19,8 @@ use crate::source::scan::{Part, Scan};
 const DEFAULT_CLASSES: &[Class] = &[Class::ObjectId];
 const ID_CLASSES: &[Class] = &[Class::ObjectId, Class::Date, Class::Number];
 const FIELD_CLASSES: &[Class] = &[Class::Date, Class::Timestamp, Class::ObjectId, Class::Number, Class::String];
+/// For a field that is masked: a time says when the stream stood, where a number or string could be the secret.
+const TIME_CLASSES: &[Class] = &[Class::Date, Class::Timestamp, Class::ObjectId];
 
 /// How far this run moves the bookmark.
 struct Advance {
@@ -38,7 +40,7 @@ struct Incremental<'a> {
 
 pub async fn read(run: &Run, stream: &mut Stream, path: Option<&str>) -> Result<()> {
     let key = stream.collection.key(path.unwrap_or("_id")).await?;
-    let extent = stream.survey().await?;
+    let extent = stream.survey_unwatched().await?;
     if !key.indexed && extent.ends.is_some() {
         tracing::warn!(
             "{}: no index starts with `{}`, so the server reads the whole collection each run; create one",
@@ -49,25 +51,27 @@ pub async fn read(run: &Run, stream: &mut Stream, path: Option<&str>) -> Result<
     let classes = match path {
         None => DEFAULT_CLASSES,
         Some("_id") => ID_CLASSES,
+        Some(_) if stream.hides_key => TIME_CLASSES,
         Some(_) => FIELD_CLASSES,
     };
-    let last = usable_bookmark(run, stream)?;
+    let last = usable_bookmark(run, stream, classes)?;
     Incremental { run, stream, key, extent, last }.read(classes).await
 }
 
-/// The Python tap follows a document from the future with its bookmark, and then misses all that come before that time.
-fn usable_bookmark(run: &Run, stream: &mut Stream) -> Result<Option<OwnedValue>> {
-    let last = resume::last_key(&stream.bookmark)?;
+fn usable_bookmark(run: &Run, stream: &mut Stream, classes: &[Class]) -> Result<Option<OwnedValue>> {
+    let Some(last) = resume::last_key(&stream.bookmark)? else { return Ok(None) };
     let tolerated = run.clock.wall_millis + 1000 * run.settings.incremental_lookback_seconds.max(1) as i64;
-    if last.as_ref().and_then(|last| key::millis(last.as_value())).is_some_and(|millis| millis > tolerated) {
-        tracing::warn!(
-            "{}: its bookmark lies in the future and may have passed documents, so it starts afresh",
-            stream.name
-        );
-        stream.bookmark.replication_key_value.clear();
-        return Ok(None);
-    }
-    Ok(last)
+    // The Python tap follows a document from the future with its bookmark, and then misses all before that time.
+    let fault = if key::millis(last.as_value()).is_some_and(|millis| millis > tolerated) {
+        "lies in the future and may have passed documents"
+    } else if !classes.contains(&Class::of(last.as_value())) {
+        "is of a type that this key cannot be followed by"
+    } else {
+        return Ok(Some(last));
+    };
+    tracing::warn!("{}: its bookmark {fault}, so it starts afresh", stream.name);
+    stream.bookmark.replication_key_value.clear();
+    Ok(None)
 }
 
 impl Incremental<'_> {
@@ -108,11 +112,14 @@ impl Incremental<'_> {
                 self.explain_unbookmarked();
             }
         }
-        self.stream.complete_read().await
+        Ok(())
     }
 
     fn explain_unbookmarked(&self) {
         let (stream, key) = (&self.stream.name, &self.key.path);
+        if self.stream.hides_key && !self.key.is_id() {
+            tracing::warn!("{stream}: `{key}` is masked, so only its dates can be bookmarked in the state; select it");
+        }
         tracing::info!(
             "{stream}: documents whose `{key}` is missing or of a type that no bookmark follows are read in full each run; \
              LOG_BASED or another `replication-key` would read only changes"

@@ -4,32 +4,33 @@ mod full;
 mod incremental;
 mod log_based;
 mod planning;
+mod signals;
 mod stream;
 mod window;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt};
 use indexmap::{IndexMap, IndexSet};
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::config::Settings;
 use crate::plan::{Reading, StreamPlan};
 use crate::shape::maps::StreamMaps;
 use crate::singer::catalog::Catalog;
 use crate::singer::progress::Progress;
-use crate::singer::state::State;
+use crate::singer::state::{Bookmark, State};
 use crate::sink::Sinks;
 use crate::sink::files::{self, Files};
-use crate::sink::stdout::{States, Stdout};
+use crate::sink::stdout::{States, Stdout, StdoutEnd};
 use crate::sink::workers::Workers;
 use crate::source::Server;
 use crate::source::server::Clock;
+use signals::Signals;
 use stream::Stream;
 
 /// How long the last STATE may wait, after a signal, for a target that has stopped reading.
@@ -51,18 +52,47 @@ struct Run {
     clock: Clock,
     started: Instant,
     sinks: Sinks,
-    failed: Arc<Mutex<IndexSet<String>>>,
+    failed: Mutex<IndexSet<String>>,
     /// The parts of the run that still owe data. A stream that only follows changes owes none.
-    unfinished: Arc<AtomicUsize>,
+    unfinished: AtomicUsize,
 }
 
 impl Run {
     /// Reports a stream's failure at once; the others go on.
     fn fail(&self, stream: &str, error: &anyhow::Error) {
-        if self.failed.lock().unwrap_or_else(PoisonError::into_inner).insert(stream.to_owned())
-            && !self.sinks.stdout.is_closed()
-        {
+        if self.failures().insert(stream.to_owned()) && !self.sinks.stdout.is_closed() {
             tracing::error!("stream {stream} failed: {error:#}");
+        }
+    }
+
+    fn failures(&self) -> MutexGuard<'_, IndexSet<String>> {
+        self.failed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Prints the last STATE. Returns the code of a signal that cut the run short.
+    async fn end_output(&self, mut end: StdoutEnd, signals: &mut Signals, signal: Option<u8>) -> Result<Option<u8>> {
+        let is_following = self.settings.change_stream_follow && self.unfinished.load(Ordering::Relaxed) == 0;
+        self.sinks.progress.finish();
+        self.sinks.writers.close();
+        let code = match signal {
+            Some(code) => code,
+            None => tokio::select! {
+                ended = end.finish() => return ended.map(|()| None),
+                code = signals.next() => code,
+            },
+        };
+        // A file that is whole is still announced; records only make the target wait.
+        if self.sinks.files.is_none() {
+            end.discard_queue();
+        }
+        let finish = async {
+            self.sinks.writers.wait().await;
+            end.finish().await
+        };
+        tokio::select! {
+            ended = finish => ended.map(|()| (!is_following).then_some(code)),
+            () = tokio::time::sleep(LAST_STATE_PATIENCE) => Ok(Some(code)),
+            _ = signals.next() => Ok(Some(code)),
         }
     }
 }
@@ -99,55 +129,29 @@ pub async fn run(
         _ if follows => States::Always,
         _ => States::OnceDataFlows,
     };
-    let (stdout, mut stdout_end) = Stdout::start(state, states);
-    let (progress, workers) = (Progress::start(), Workers::new(settings.encode_threads));
-    let run_millis = chrono::Utc::now().timestamp_millis();
-    let sinks =
-        Sinks { stdout: stdout.clone(), files: files.map(Arc::new), workers, progress: progress.clone(), run_millis };
-    let (failed, unfinished) = (Arc::default(), Arc::new(AtomicUsize::new(1)));
-    let run = Arc::new(Run {
-        settings,
-        server,
-        clock,
-        started,
-        sinks,
-        failed: Arc::clone(&failed),
-        unfinished: unfinished.clone(),
-    });
+    let (stdout, stdout_end) = Stdout::start(state, states);
+    let sinks = Sinks {
+        stdout,
+        files: files.map(Arc::new),
+        workers: Workers::new(settings.encode_threads),
+        writers: TaskTracker::new(),
+        progress: Progress::start(),
+        run_millis: chrono::Utc::now().timestamp_millis(),
+    };
+    let run = Arc::new(Run { settings, server, clock, started, sinks, failed: Mutex::default(), unfinished: 1.into() });
 
-    let mut signalled = tokio::select! {
-        read = read_all(run, planned, mode) => read.map(|()| None)?,
-        () = stdout.closed() => None,
+    let signal = tokio::select! {
+        read = read_all(run.clone(), planned, mode) => read.map(|()| None)?,
+        () = run.sinks.stdout.closed() => None,
         code = signals.next() => Some(code),
     };
-    let is_following = follows && unfinished.load(Ordering::Relaxed) == 0;
-    progress.finish();
-    if signalled.is_none() {
-        tokio::select! {
-            ended = stdout_end.finish() => ended?,
-            code = signals.next() => signalled = Some(code),
-        }
+    let (ended, ()) = tokio::join!(run.end_output(stdout_end, &mut signals, signal), run.server.close());
+    if let Some(code) = ended? {
+        tracing::warn!("stopped by a signal; the next run goes on from the last STATE");
+        return Ok(code);
     }
-    if let Some(code) = signalled {
-        stdout_end.discard_queue();
-        tokio::select! {
-            ended = stdout_end.finish() => ended?,
-            () = tokio::time::sleep(LAST_STATE_PATIENCE) => return Ok(code),
-            _ = signals.next() => return Ok(code),
-        }
-        if !is_following {
-            tracing::warn!("stopped by a signal; the next run goes on from the last STATE");
-            return Ok(code);
-        }
-    }
-    let failed = failed.lock().unwrap_or_else(PoisonError::into_inner);
-    if !failed.is_empty() {
-        bail!(
-            "{} of the streams failed: {}",
-            failed.len(),
-            Vec::from_iter(failed.iter().map(String::as_str)).join(", ")
-        );
-    }
+    let failed = Vec::from_iter(run.failures().iter().cloned());
+    ensure!(failed.is_empty(), "{} of the streams failed: {}", failed.len(), failed.join(", "));
     Ok(0)
 }
 
@@ -184,30 +188,30 @@ async fn scan(run: Arc<Run>, plan: StreamPlan, mode: Mode) {
         Ok(stream) => stream,
         Err(error) => return run.fail(&name, &error),
     };
-    let read = match (mode, stream.reading.clone()) {
-        (Mode::TestSchema, _) => Ok(()),
-        (Mode::Test, _) => full::read_one(&mut stream).await,
-        (Mode::Sync, Reading::Incremental(key)) => incremental::read(&run, &mut stream, key.as_deref()).await,
-        (Mode::Sync, _) => full::read(&run, &mut stream).await,
+    let read = match mode {
+        Mode::TestSchema => Ok(()),
+        Mode::Test => full::read_one(&mut stream).await,
+        Mode::Sync => read_whole(&run, &mut stream).await,
     };
     stream.close(&run, read).await;
 }
 
-struct Signals {
-    interrupt: Signal,
-    terminate: Signal,
-}
-
-impl Signals {
-    fn new() -> Result<Self> {
-        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
-    }
-
-    /// The exit code that a shell gives for the next signal.
-    async fn next(&mut self) -> u8 {
-        tokio::select! {
-            _ = self.interrupt.recv() => 130,
-            _ = self.terminate.recv() => 143,
+/// Reads by the stream's method, and again if the collection was replaced meanwhile.
+async fn read_whole(run: &Run, stream: &mut Stream) -> Result<()> {
+    let start = Bookmark { scan_position: String::new(), ..stream.bookmark.clone() };
+    for _ in 0..=run.settings.max_retries {
+        match stream.reading.clone() {
+            Reading::Incremental(key) => incremental::read(run, stream, key.as_deref()).await?,
+            _ => full::read(run, stream).await?,
         }
+        let replaced = stream.was_replaced().await;
+        if matches!(replaced, Ok(false)) {
+            return stream.complete_read().await;
+        }
+        stream.bookmark = Bookmark { plain_id_type: stream.bookmark.plain_id_type.clone(), ..start.clone() };
+        stream.save().await?;
+        replaced?;
+        tracing::warn!("{}: its collection was replaced while it was read, so it is read again", stream.name);
     }
+    bail!("its collection was replaced during every read of it")
 }

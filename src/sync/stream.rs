@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bson::Timestamp;
 use bytes::Bytes;
 
@@ -22,11 +22,14 @@ pub struct Stream {
     pub name: String,
     pub reading: Reading,
     pub is_event_log: bool,
+    pub hides_key: bool,
     pub collection: Collection,
     /// What the rows sent so far will have earned. The sink holds it back until they have.
     pub bookmark: Bookmark,
     pub sink: StreamSink,
     plain_type: Option<PlainType>,
+    /// The collection's UUID when it was surveyed, if it takes several replies to read and the server tells.
+    identity: Option<OwnedValue>,
     started: Instant,
 }
 
@@ -53,6 +56,8 @@ impl Stream {
             name: plan.name,
             reading: plan.reading,
             is_event_log: plan.is_event_log,
+            hides_key: plan.hides_key,
+            identity: None,
             bookmark: plan.bookmark,
             started: Instant::now(),
         })
@@ -66,6 +71,21 @@ impl Stream {
             self.set_plain_type(plain);
         }
         Ok(extent)
+    }
+
+    /// As [`Self::survey`], for a read that no change stream would tell of a drop or a `$out`.
+    pub async fn survey_unwatched(&mut self) -> Result<Extent> {
+        let extent = self.survey().await?;
+        self.identity = if extent.fits_one_reply() { None } else { self.collection.identity().await? };
+        Ok(extent)
+    }
+
+    /// Whether another collection has taken this one's name since the survey, so that a scan has had a part of each.
+    pub async fn was_replaced(&self) -> Result<bool> {
+        let Some(before) = &self.identity else { return Ok(false) };
+        let now = self.collection.identity().await?;
+        Ok(now.with_context(|| format!("{} was dropped or renamed while it was read", self.collection.label()))?
+            != *before)
     }
 
     fn set_plain_type(&mut self, plain: Option<PlainType>) {
@@ -132,10 +152,10 @@ impl Stream {
     /// Delivers what was read, also after a failure, and reports how the stream went.
     pub async fn close(self, run: &Run, read: Result<()>) {
         let outcome = self.sink.finish().await.and(read);
-        log::sync_duration(&self.name, self.started.elapsed(), outcome.is_ok());
         if let Err(error) = outcome {
             run.fail(&self.name, &error);
         }
+        log::sync_duration(&self.name, self.started.elapsed(), !run.failures().contains(&self.name));
     }
 }
 

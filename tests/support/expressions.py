@@ -254,7 +254,7 @@ SHARED = [
         str(($age,))
         str(document)
         f'{$name} <{$email}>'
-        f'{$name!r}{{}}'
+        f'{$name}{{}}'
         f'{$age:05d}|{$age:+}|{$age:#x}|{$big:,}'
         f'{$price:.2f}|{$price:10.3e}|{$price:.1%}|{$price:g}'
         f'{$email:*^25}|{$email:.3}|{$digits:>{config["limit"]}}'
@@ -328,6 +328,7 @@ SHARED = [
 # The SDK refuses these, so Python itself is the judge.
 BEYOND_THE_SDK = _lines(
     r"""
+    f'{$name!r}'
     [len($name), len($tags), len(document), len($blob)]
     [round($price), round($price, 2), round(2.5), round(-0.5), round($age, -1), round(25, -1), round(1250.0, -2)]
     [abs($age), abs($price)]

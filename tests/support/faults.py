@@ -56,6 +56,7 @@ def kill_cursors(client: Client, database: str) -> int:
     pipeline: list[dict[str, Any]] = [
         {"$currentOp": {"idleCursors": True, "allUsers": True, "localOps": True}},
         {"$match": {"ns": {"$regex": f"^{database}\\."}, "cursor.cursorId": {"$exists": True}}},
+        {"$project": {"ns": 1, "cursor.cursorId": 1}},
     ]
     killed = 0
     for operation in client.admin.aggregate(pipeline):

@@ -33,6 +33,7 @@ class Simulation(WireProxy):
         self._client = server.client
         self._history_starts = Timestamp(0, 0)
         self._streams: dict[int, Document] = {}
+        self._real_tokens: dict[str, Document] = {}
         super().__init__(server.port)
 
     def expire_history(self) -> None:
@@ -44,6 +45,9 @@ class Simulation(WireProxy):
         options = change_stream_options(command)
         if options is not None:
             self._open_stream(command, options)
+            if token := options.get("resumeAfter"):
+                # MongoDB also wants back the `_typeBits` that came with it.
+                options["resumeAfter"] = self._real_tokens.get(token["_data"].upper(), token)
             start = _start_time(options)
             if start is not None and start < self._history_starts:
                 raise self._history_lost()
@@ -69,13 +73,17 @@ class Simulation(WireProxy):
         batch = "firstBatch" if "firstBatch" in cursor else "nextBatch"
         events = [dict(event) for event in cursor.pop(batch)]
         for event in events:
-            event["_id"] = self._own_token(event["_id"]["_data"])
+            event["_id"] = self._disguise(event["_id"])
             event.pop("wallTime", None)
         token = cursor.pop("postBatchResumeToken", None)
         if token is not None and self.post_batch_tokens:
-            cursor["postBatchResumeToken"] = self._own_token(token["_data"])
+            cursor["postBatchResumeToken"] = self._disguise(token)
         self._streams[cursor["id"]] = cursor
         return cursor | {batch: events}
+
+    def _disguise(self, token: Document) -> Document:
+        self._real_tokens[token["_data"]] = dict(token)
+        return self._own_token(token["_data"])
 
     def _mark_time(self) -> Timestamp:
         """A cluster time later than every one before."""

@@ -63,7 +63,7 @@ def assert_mirrors(messages: Iterable[Json], collection: Collection[Document], s
 
     rows = replay(messages, stream or collection.name).values()
     delivered = [content(row.get("document", row)) for row in rows]
-    stored = {content(document) for document in collection.find()}
+    stored = {content(document) for document in collection.find({}, ["n", "v", "text"])}
     missing, stale = list(stored - set(delivered)), list(set(delivered) - stored)
     assert not missing and not stale, f"{collection.name}: missing {missing[:5]}, stale {stale[:5]}"
     assert len(delivered) == len(stored), f"{collection.name}: a document has two keys"

@@ -149,7 +149,9 @@ impl<'a> Watch<'a> {
         stages.extend(cosmos_stages().into_iter().filter(|_| self.dialect == Dialect::Cosmos));
         let _lane = self.server.lane().await?;
         let open = || async {
-            let batch = self.cursor(&[collection], stages.clone(), Fetch::default())?.next().await?;
+            let mut cursor = self.cursor(&[collection], stages.clone(), Fetch::default())?;
+            let batch = cursor.next().await?;
+            cursor.close().await;
             let token = batch.as_ref().and_then(|batch| batch.post_batch_token());
             Ok(token.map(token_text).transpose()?.map(Position::Token))
         };

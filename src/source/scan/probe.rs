@@ -3,14 +3,16 @@
 use std::ops::Bound;
 
 use anyhow::Result;
-use bson::{Bson, Document, RawDocumentBuf, doc};
+use bson::{Bson, RawDocumentBuf, doc};
 
 use super::class::{Class, Range};
 use super::query::{Collection, Key, Read, field, int};
 use crate::encode::identity::PlainType;
 use crate::encode::text::UUID_SUBTYPE;
 use crate::raw::{self, OwnedValue, Type, Value};
-use crate::source::retry::{Verdict, verdict};
+use crate::source::error_code;
+
+const ONE_REPLY_BYTES: u64 = 256 << 10;
 
 /// What a collection held when a scan began.
 #[derive(Debug, Clone, Default)]
@@ -23,6 +25,10 @@ pub struct Extent {
 }
 
 impl Extent {
+    pub fn fits_one_reply(&self) -> bool {
+        self.count * (self.document_bytes as u64) < ONE_REPLY_BYTES && self.ranges(None).len() <= 1
+    }
+
     /// Ranges that hold every `_id` past `position`, in order.
     pub fn ranges(&self, position: Option<&OwnedValue>) -> Vec<Range> {
         let Some((first, last)) = &self.ends else { return Vec::new() };
@@ -53,6 +59,15 @@ impl Collection {
             self.label()
         );
         Ok(Extent { ends, count, document_bytes: first.bytes.len().midpoint(last.bytes.len()) })
+    }
+
+    /// Its UUID, which changes when it is replaced. None if it is gone, or if the server does not tell.
+    pub async fn identity(&self) -> Result<Option<OwnedValue>> {
+        let list = doc! {"listCollections": 1, "filter": {"name": &self.name}};
+        let uuid = |found: &mut Option<_>, entry: Value<'_>| {
+            *found = entry.first("info").and_then(|info| info.first("uuid")).map(Value::to_owned);
+        };
+        unless_refused(self.server.fold(&self.database, list, || None, uuid).await)
     }
 
     /// The greatest key in the range, whatever the stream's filter.
@@ -100,11 +115,8 @@ impl Collection {
             return Ok(Key::id());
         }
         let find = doc! {"find": &self.name, "filter": {path: {"$gte": 0}}, "sort": {path: 1}, "limit": 1};
-        let plan = match self.server.command(&self.database, doc! {"explain": find, "verbosity": "queryPlanner"}).await
-        {
-            Err(error) if crate::source::error_code(&error).is_some() => Document::new(),
-            other => other?,
-        };
+        let explain = doc! {"explain": find, "verbosity": "queryPlanner"};
+        let plan = unless_refused(self.server.command(&self.database, explain).await)?;
         let plan = Bson::Document(plan);
         let says = |name: &str, value: Bson| mentions(&plan, name, &value);
         let indexed =
@@ -135,16 +147,8 @@ impl Collection {
             field("$sort", &field(&key.path, &int(1))),
         ];
         let collect = |keys: &mut Vec<_>, document: Value<'_>| keys.extend(key.of(document).map(Value::to_owned));
-        match self
-            .server
-            .fold_raw(&self.database, self.aggregate(&stages, Some(int(size + 1)))?, Vec::new, collect)
-            .await
-        {
-            Err(error) if crate::source::error_code(&error).is_some() && verdict(&error) == Verdict::Fail => {
-                Ok(Vec::new())
-            }
-            other => other,
-        }
+        let sample = self.aggregate(&stages, Some(int(size + 1)))?;
+        unless_refused(self.server.fold_raw(&self.database, sample, Vec::new, collect).await)
     }
 
     /// The first document of a read. It leaves no cursor open, so it needs no lane.
@@ -162,6 +166,11 @@ impl Collection {
             })
             .await
     }
+}
+
+/// For questions that a scan can do without. Faults that pass have been retried by now.
+fn unless_refused<T: Default>(answer: Result<T>) -> Result<T> {
+    answer.or_else(|error| if error_code(&error).is_some() { Ok(T::default()) } else { Err(error) })
 }
 
 /// Whether a plan that would be used has this field with this value, at any depth.

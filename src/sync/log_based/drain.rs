@@ -15,7 +15,7 @@ use crate::source::changes::events::{Event, EventReader, stripped};
 use crate::source::changes::{Dialect, Watch, how_to_enable};
 use crate::source::error_code;
 use crate::source::retry::{Backoff, Disconnected, UNAUTHORIZED, Verdict, verdict};
-use crate::source::server::Batch;
+use crate::source::server::{Batch, Cursor, Lane};
 use crate::sync::Run;
 
 /// How long a fetch waits for events: briefly where the next position may end the run.
@@ -153,6 +153,22 @@ impl<'a> Drain<'a> {
             _ => SHORT_WAIT,
         };
         let mut cursor = self.watch.open(&collections(members), Some(&start), max_wait)?;
+        let read = self.read_batches(&mut cursor, &start, max_wait, &mut lane, members).await;
+        if !is_mongodb {
+            cursor.close().await;
+        }
+        read
+    }
+
+    async fn read_batches(
+        &mut self,
+        cursor: &mut Cursor,
+        start: &Position,
+        max_wait: Duration,
+        lane: &mut Option<Lane>,
+        members: &mut [&mut Member],
+    ) -> Result<bool> {
+        let is_mongodb = self.watch.dialect == Dialect::MongoDb;
         let mut reader = EventReader::new(self.watch.dialect);
         let (opened, mut fetches) = (Instant::now(), 0);
         let mut fetched = cursor.next().await;
@@ -163,7 +179,7 @@ impl<'a> Drain<'a> {
             let batch = fetched?.ok_or_else(|| Disconnected("the server closed the change stream".to_owned()))?;
             let events = reader.read(&batch.documents, self.watch.split)?;
             let outcome = self.assess(&batch, &events, reader.is_inside_event())?;
-            let has_moved = outcome.reached.as_ref().is_some_and(|reached| *reached != start);
+            let has_moved = outcome.reached.as_ref().is_some_and(|reached| reached != start);
             let is_done = !reader.is_inside_event() && self.is_done(&outcome, has_moved, fetches);
             // Where cursors are few, streams take turns with them.
             let gives_way = !is_mongodb
@@ -228,7 +244,8 @@ impl<'a> Drain<'a> {
         let has_passed = match outcome.reached.as_ref().and_then(Position::time).zip(target) {
             // One shard may be done with a time at which another still has events.
             Some((time, target)) if time == target => {
-                outcome.is_empty && !self.run.clock.sharded && (is_mongodb || fetches > 0)
+                let is_past_events = is_mongodb || outcome.reached.as_ref().is_some_and(Position::is_moment);
+                outcome.is_empty && !self.run.clock.sharded && is_past_events
             }
             Some((time, target)) => time > target,
             None => false,

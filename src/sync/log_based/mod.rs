@@ -173,7 +173,10 @@ async fn open_from_now(watch: &Watch<'_>, collection: &str) -> Result<Option<Pos
                     how_to_enable(watch.database, collection)
                 );
             }
-            watch.enable(collection).await.context("cannot enable change streams, which takes the role `dbAdmin`")?;
+            watch
+                .enable(collection)
+                .await
+                .context("cannot run `modifyChangeStreams`, which takes the role `dbAdmin`")?;
             watch.probe(collection).await
         }
         other => other.map_err(|error| watch.explain(error)),
