@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import bson
-
 from support.expressions import BEYOND_THE_SDK, PEOPLE, SHARED
 from support.values import drifting_documents
 

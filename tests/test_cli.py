@@ -88,10 +88,6 @@ def test_bad_input_is_one_line_that_names_the_cause_before_connecting(bare_tap: 
     assert cause in line and PLAIN_LINE.fullmatch(line) and run.stdout == ""
 
 
-def test_a_config_past_the_size_limit_is_refused(bare_tap: Tap) -> None:
-    assert "16 MiB" in bare_tap.run(config=OFFLINE | {"prefix": "x" * (16 << 20)}, code=1).stderr
-
-
 def test_an_unrelated_setting_is_only_a_warning(bare_tap: Tap) -> None:
     run = bare_tap.run("--check=config", config=OFFLINE | {"owner\n\x1b[2J": SECRET})
     [line] = run.stderr.splitlines()

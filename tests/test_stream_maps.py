@@ -11,7 +11,6 @@ from typing import Any
 import pytest
 from bson import Decimal128
 from pymongo.database import Database
-
 from support import expressions
 from support.catalog import Catalog
 from support.output import Json, Run, replay
