@@ -15,6 +15,7 @@ from pymongo.database import Database
 from support.accounts import GuardedSet, privilege
 from support.certificates import Authority, openssl, with_encrypted_key
 from support.output import Json, Run
+from support.proxy import WireProxy
 from support.s3 import S3Server
 from support.servers import HOST, Document, ReplicaSet, Standalone, free_port
 from support.ssh import Bastion, bastion
@@ -130,6 +131,12 @@ def test_options_that_only_pymongo_accepts_work(tap: Tap, server: ReplicaSet, db
         assert server.connect(uri).admin.command("ping")["ok"]
     run = syncs(tap, {"mongodb_connection_string": f"  {uri}\r\n"})
     assert run.stderr.count("Ignoring the connection option socketTimeoutMS") == 1
+
+
+def test_scans_have_the_read_concern_of_the_connection_string(tap: Tap, db: Database[Document], wire: WireProxy) -> None:
+    db.users.insert_one({"_id": "ada"})
+    syncs(tap, {"mongodb_connection_string": f"{wire.uri}&readConcernLevel=majority"})
+    assert {find["readConcern"]["level"] for find in wire.seen("find")} == {"majority"}
 
 
 @pytest.mark.parametrize("compressor", ["zstd", "zlib", "snappy"])

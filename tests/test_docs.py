@@ -50,7 +50,7 @@ def configs(page: Path) -> Iterator[Json]:
 
 def commands(page: Path) -> Iterator[list[str]]:
     """The arguments of each call of the tap, in blocks and in running text."""
-    for arguments in re.findall(r"(?:^|[\s`/])tap-mongodb +(-[^`\n]*)", page.read_text().replace("\\\n", " ")):
+    for arguments in re.findall(r"(?<!extractor)[\s`/]tap-mongodb +(-[^`\n]*)", page.read_text().replace("\\\n", " ")):
         words = shlex.split(arguments, comments=True)
         yield list(takewhile(lambda word: not re.match(r"\d?[|<>&;]|…|\.\.\.", word), words))
 

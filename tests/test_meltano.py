@@ -1,6 +1,7 @@
 """The tap under real Meltano, into real targets."""
 
 import json
+import re
 import subprocess
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
@@ -75,8 +76,18 @@ def test_config_test_invoke_and_select_work(project: Project, db: Database[Docum
     assert [row["address"] for row in invoked.documents("users")] == [{"city": "Oslo"}]
 
 
-def test_the_hub_definition_installs_and_hides_secrets(project: Project, tap: Tap) -> None:
-    project.install_tap(ROOT / "hub/tap-mongodb.yml")
+def test_the_readme_sets_up_a_project_that_hides_secrets(project: Project, tap: Tap, db: Database[Document]) -> None:
+    db.users.insert_one({"n": 1})
+    project.remove_tap()
+    ours = {
+        "hub/tap-mongodb.yml": str(ROOT / "hub/tap-mongodb.yml"),
+        "mongodb://localhost:27017": tap.config["mongodb_connection_string"],
+        "shop": db.name,
+    }
+    for command in re.findall(r"^meltano (.*)", (ROOT / "README.md").read_text(), re.MULTILINE):
+        project.run(*(ours.get(word, word) for word in command.split()))
+    assert numbers(project.take_jsonl()["users"]) == [1]
+
     project.tap["config"]["password"] = SSN
     listed = project.run("config", "list", "tap-mongodb").stdout
     assert tap.config["database"] in listed

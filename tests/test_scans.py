@@ -250,10 +250,10 @@ def test_array_valued_and_nan_keys_lose_nothing(tap: Tap, db: Database, wire: Wi
     assert_mirrors(whole.messages + tap.run(catalog=catalog, state=whole.state).messages, db.items)
 
 
-def test_a_key_that_is_excluded_from_the_output_still_bookmarks(tap: Tap, db: Database) -> None:
-    db.items.insert_many([{"n": n, "rank": n} for n in range(4)])
-    tap.config["streams"] = [{"collection": "items", "exclude_fields": ["rank"]}]
-    catalog = tap.discover().replicate("INCREMENTAL", key="rank")
+def test_a_date_key_that_is_excluded_from_the_output_still_bookmarks(tap: Tap, db: Database) -> None:
+    db.items.insert_many([{"n": n, "at": datetime(2024, 1, 1 + n)} for n in range(4)])
+    tap.config["streams"] = [{"collection": "items", "exclude_fields": ["at"]}]
+    catalog = tap.discover().replicate("INCREMENTAL", key="at")
     first = tap.run(catalog=catalog)
     assert [sorted(document) for document in first.documents()] == [["_id", "n"]] * 4
     assert tap.run(catalog=catalog, state=first.state).rows() == []

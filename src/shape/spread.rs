@@ -74,7 +74,7 @@ impl<'a> Spreader<'a> {
     pub fn place(&mut self, property: &'a Property, placement: &'a Placement, value: Value<'a>) -> Result<()> {
         if placement.undecided {
             let (_, kinds) = self.undecided.entry(&property.name).or_insert((property, KindCounts::default()));
-            count(kinds, value, self.dates);
+            count_first(kinds, value, self.dates);
         }
         match placement.cell {
             Some(cell) if cell.fit == Fit::Always => self.cells[cell.column] = value,
@@ -207,7 +207,7 @@ impl<'a> Spreader<'a> {
                 self.sight_column(key, value)?;
             }
         } else if let Some(kinds) = self.new_columns.get_mut(&self.path[..]) {
-            count(kinds, value, self.dates);
+            count_first(kinds, value, self.dates);
         } else if self.new_columns.len() < MAX_COLUMNS && !value.is_null() {
             count(self.new_columns.entry(self.path.clone()).or_default(), value, self.dates);
         }
@@ -266,6 +266,13 @@ impl<'a> Spreader<'a> {
 fn count(kinds: &mut KindCounts, value: Value<'_>, dates: DatetimeConversion) {
     if let Some(kind) = Kind::of(value, dates) {
         kinds.add(kind, 1);
+    }
+}
+
+/// A new column takes the type of its first value, so that it does not depend on how rows were cut into pieces.
+fn count_first(kinds: &mut KindCounts, value: Value<'_>, dates: DatetimeConversion) {
+    if kinds.widest().is_none() {
+        count(kinds, value, dates);
     }
 }
 

@@ -154,7 +154,7 @@ impl Incremental<'_> {
             && !self.run.server.reads_primary()
             && let Some(now) = self.run.server.clock().await?.operation_time
         {
-            self.stream.collection.read_after("local", now);
+            self.stream.collection.read_after(now);
         }
         Ok(())
     }

@@ -47,7 +47,8 @@ impl Stream {
                     .map(|stages| stages.iter().map(OwnedValue::of).collect())
                     .transpose()?,
                 projection: plan.projection.map(OwnedValue::of).transpose()?,
-                read_concern: None,
+                // The driver adds the connection string's to its own commands only.
+                read_concern: run.server.client().read_concern().map(bson::serialize_to_document).transpose()?,
                 database: plan.target.database,
                 name: plan.target.collection,
             },

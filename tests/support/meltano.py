@@ -32,12 +32,8 @@ class Project:
     def tap(self) -> Json:
         return self._definition["plugins"]["extractors"][0]
 
-    def install_tap(self, definition: Path) -> None:
-        """Has Meltano add the extractor from a plugin definition, in place of the project's own."""
-        config = self._definition["plugins"].pop("extractors")[0]["config"]
-        self.run("add", "--plugin-type=extractor", "tap-mongodb", "--from-ref", str(definition))
-        self._definition = yaml.safe_load((self.folder / "meltano.yml").read_text())
-        self.tap["config"] = config
+    def remove_tap(self) -> None:
+        del self._definition["plugins"]["extractors"]
 
     def add_loader(self, name: str, config: Json) -> None:
         loader = {"name": name, "namespace": name.replace("-", "_"), "executable": str(tool(name)), "config": config}
@@ -62,6 +58,7 @@ class Project:
             timeout=TIMEOUT_SECONDS,
         )
         assert done.returncode == code, f"meltano exited {done.returncode}:\n{done.stderr[-6000:]}"
+        self._definition = yaml.safe_load((self.folder / "meltano.yml").read_text())
         return Run(done.returncode, done.stdout, done.stderr)
 
     def take_jsonl(self) -> dict[str, list[Json]]:

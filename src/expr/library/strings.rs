@@ -11,9 +11,14 @@ pub const METHODS: &[Builtin] = &[
     builtin("casefold()", STRING, |call| {
         call.arena.text(&call.str(0)?.to_uppercase().to_lowercase().replace('ς', "σ"))
     }),
-    builtin("capitalize()", STRING, |call| recase(call, |before, _| before.is_none())),
-    builtin("title()", STRING, |call| recase(call, |before, _| !before.is_some_and(is_cased))),
-    builtin("swapcase()", STRING, |call| recase(call, |_, letter| letter.is_lowercase())),
+    builtin("capitalize()", STRING, |call| recase(call, |before| before.is_none())),
+    builtin("title()", STRING, |call| recase(call, |before| !before.is_some_and(is_cased))),
+    builtin("swapcase()", STRING, |call| {
+        let swapped = |letter: char| {
+            if letter.is_lowercase() { letter.to_uppercase().to_string() } else { letter.to_lowercase().to_string() }
+        };
+        call.arena.text(&call.str(0)?.chars().map(swapped).collect::<String>())
+    }),
     builtin("strip(chars?)", STRING, |call| Ok(Value::Str(call.str(0)?.trim_matches(stripped(call)?)))),
     builtin("lstrip(chars?)", STRING, |call| Ok(Value::Str(call.str(0)?.trim_start_matches(stripped(call)?)))),
     builtin("rstrip(chars?)", STRING, |call| Ok(Value::Str(call.str(0)?.trim_end_matches(stripped(call)?)))),
@@ -81,13 +86,15 @@ fn is_cased(letter: char) -> bool {
     letter.is_lowercase() || letter.is_uppercase()
 }
 
-/// `is_upper` decides each letter's case, given the letter before it.
-fn recase<'a>(call: &Call<'a, '_>, is_upper: fn(Option<char>, char) -> bool) -> Result<Value<'a>> {
+/// `starts_word` decides each letter's case, given the letter before it.
+fn recase<'a>(call: &Call<'a, '_>, starts_word: fn(Option<char>) -> bool) -> Result<Value<'a>> {
     let mut out = String::new();
     let mut before = None;
     for letter in call.str(0)?.chars() {
-        if is_upper(before.replace(letter), letter) {
-            out.extend(letter.to_uppercase());
+        if starts_word(before.replace(letter)) {
+            // Of a letter that becomes two, such as `ß`, only the first is a capital.
+            let mut upper = letter.to_uppercase();
+            out.extend(upper.next().into_iter().chain(upper.flat_map(char::to_lowercase)));
         } else {
             out.extend(letter.to_lowercase());
         }

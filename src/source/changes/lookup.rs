@@ -50,7 +50,7 @@ impl Lookup {
             }
             let mut collection = collection.clone();
             if let Some(time) = changes.as_slice()[..count].last().and_then(|change| change.time) {
-                collection.read_after("majority", time);
+                collection.read_majority_after(time);
             }
             match fetch(&collection, &ids).await? {
                 Some(found) => break (count, found),

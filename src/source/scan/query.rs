@@ -113,8 +113,14 @@ impl Collection {
     }
 
     /// Makes every read wait until its member has the writes up to `time`.
-    pub fn read_after(&mut self, level: &str, time: Timestamp) {
-        self.read_concern = Some(doc! {"level": level, "afterClusterTime": time});
+    pub fn read_after(&mut self, time: Timestamp) {
+        self.read_concern.get_or_insert_default().insert("afterClusterTime", time);
+    }
+
+    /// As [`Self::read_after`], and sees only what a majority has.
+    pub fn read_majority_after(&mut self, time: Timestamp) {
+        self.read_concern = Some(doc! {"level": "majority"});
+        self.read_after(time);
     }
 
     pub fn command(&self, read: Read<'_>) -> Result<RawDocumentBuf> {

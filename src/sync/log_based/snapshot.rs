@@ -72,7 +72,7 @@ impl Group<'_> {
         let collection = &mut member.stream.collection;
         match clock.operation_time.filter(|_| clock.causal) {
             // A majority read alone may be older than the stream's position, even on the primary.
-            Some(now) => collection.read_after("majority", now),
+            Some(now) => collection.read_majority_after(now),
             None => collection.server = self.run.server.on_primary(),
         }
         // One tick earlier, so that a row sorts before every event that follows it.
