@@ -133,7 +133,9 @@ def test_options_that_only_pymongo_accepts_work(tap: Tap, server: ReplicaSet, db
     assert run.stderr.count("Ignoring the connection option socketTimeoutMS") == 1
 
 
-def test_scans_have_the_read_concern_of_the_connection_string(tap: Tap, db: Database[Document], wire: WireProxy) -> None:
+def test_scans_have_the_read_concern_of_the_connection_string(
+    tap: Tap, db: Database[Document], wire: WireProxy
+) -> None:
     db.users.insert_one({"_id": "ada"})
     syncs(tap, {"mongodb_connection_string": f"{wire.uri}&readConcernLevel=majority"})
     assert {find["readConcern"]["level"] for find in wire.seen("find")} == {"majority"}
