@@ -115,6 +115,9 @@ def discovery() -> Iterator[Case]:
 
 def memory() -> Iterator[Case]:
     yield case("memory/stalled", TapJob("nested", task=Task.STALLED))
+    # What a machine with 8 or more cores runs by default.
+    for data, output in (("flat", "record"), ("nested", "parquet"), ("large_5mb", "parquet")):
+        yield case(f"memory/8-threads/{data}/{output}", TapJob(data, task=Task.EIGHT_THREADS, output=output))
     for output in OUTPUTS:
         yield case(f"memory/tenfold/{output}", TapJob("flat_tenfold", output=output))
 

@@ -43,6 +43,7 @@ class Task(StrEnum):
     SCAN = "scan"
     NATURAL_ORDER = "natural order"
     ONE_CURSOR = "one cursor"
+    EIGHT_THREADS = "8 threads"
     CUSTOM_KEY = "custom key"
     STALLED = "stalled reader"
     MAP = "stream map"
@@ -57,6 +58,7 @@ class Task(StrEnum):
 TASK_SETTINGS: dict[Task, Json] = {
     Task.NATURAL_ORDER: {"scan_order": "natural"},
     Task.ONE_CURSOR: {"max_parallel_reads": 1},
+    Task.EIGHT_THREADS: {"encode_threads": 8},
     Task.MAP: {"stream_maps": {"*": TYPICAL_MAP}},
     Task.FLATTEN: {"flattening_enabled": True, "flattening_max_depth": 3},
     Task.CHANGES: {"initial_snapshot": False},

@@ -57,6 +57,19 @@ def test_changes_come_in_the_form_that_cosmos_demands(tap: Tap, db: Database, co
     assert job.run().rows() == []
 
 
+@pytest.mark.parametrize("cursors", [1, 4])
+def test_a_run_ends_though_writes_never_pause(tap: Tap, db: Database, cosmos: CosmosDb, cursors: int) -> None:
+    tap.config["max_parallel_reads"] = cursors
+    workloads = [Workload(db[name], seed, "upserts") for seed, name in enumerate("ab")]
+    for workload in workloads:
+        workload.fill(25)
+    job = log_based(tap)
+    with workloads[0].running(pause=0.02), workloads[1].running(pause=0.02):
+        job.run()
+    job.run()
+    job.assert_mirrors(db.a, db.b)
+
+
 def test_an_expired_token_fails_or_resnapshots(tap: Tap, db: Database, cosmos: CosmosDb) -> None:
     fill(db.items, [1])
     job = log_based(tap)

@@ -178,7 +178,7 @@ pub struct Settings {
     /// How many cursors are open at once, across all streams.
     #[schemars(range(min = 1, max = 256))]
     pub max_parallel_reads: usize,
-    /// How many threads turn BSON into output. By default, one for each core.
+    /// How many threads turn BSON into output. By default, one for each core, up to 8.
     #[schemars(range(min = 1, max = 256))]
     pub encode_threads: Option<usize>,
 }

@@ -100,8 +100,8 @@ impl<'a> Filler<'a> {
         }
         // A delete has only its key, and must get through whatever the map would have liked to read.
         let lenient = row.is_delete() || row.document.is_none();
-        let mut output = input;
-        if self.has_expressions {
+        let mut edited;
+        let output = if self.has_expressions {
             self.context.start_row(
                 xxhash_rust::xxh3::xxh3_64(input.get(Envelope::ObjectId).bytes)
                     ^ if row.id.is_some() { 0 } else { self.enveloper.row_number(index) },
@@ -113,11 +113,15 @@ impl<'a> Filler<'a> {
                     _ => {}
                 }
             }
-            output.set(Envelope::Document, self.edited(&input, lenient)?);
+            edited = input;
+            edited.set(Envelope::Document, self.edited(&input, lenient)?);
             let mut before = input;
             before.set(Envelope::Document, input.get(Envelope::DocumentBefore));
-            output.set(Envelope::DocumentBefore, self.edited(&before, true)?);
-        }
+            edited.set(Envelope::DocumentBefore, self.edited(&before, true)?);
+            &edited
+        } else {
+            &input
+        };
         self.spreader.start_row();
         for (property, placement) in recipe.properties.iter().zip(&self.shape.placements) {
             let value = match &property.origin {

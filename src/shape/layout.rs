@@ -38,6 +38,7 @@ pub(super) struct Cell {
     pub column: usize,
     pub kind: Kind,
     pub fit: Fit,
+    dates: DatetimeConversion,
 }
 
 /// What a column takes, and what becomes of any other value.
@@ -84,8 +85,8 @@ pub(super) enum Unknown {
 
 impl Cell {
     #[inline]
-    pub fn takes(self, value: Value<'_>, dates: DatetimeConversion) -> bool {
-        let Some(actual) = Kind::of(value, dates) else { return true };
+    pub fn takes(self, value: Value<'_>) -> bool {
+        let Some(actual) = Kind::of(value, self.dates) else { return true };
         if actual == self.kind {
             return true;
         }
@@ -173,13 +174,15 @@ impl Builder<'_> {
             _ => (kind, fit, schema),
         };
         self.needs_rescued |= fit == Fit::Inferred;
-        Cell { column: self.column(name, kind, source, schema), kind, fit }
+        let form = self.recipe.facts.form;
+        let dates = if source == Source::Envelope { form.of_envelope().dates } else { form.dates };
+        Cell { column: self.column(name, kind, source, schema), kind, fit, dates }
     }
 
     fn struct_field(&mut self, parent: Cell, name: &str, kind: Kind) -> Cell {
         let source = self.columns[parent.column].source;
         self.columns.push(Column { name: name.to_owned(), kind, source, parent: Some(parent.column) });
-        Cell { column: self.columns.len() - 1, kind, fit: Fit::Widening }
+        Cell { column: self.columns.len() - 1, kind, fit: Fit::Widening, dates: parent.dates }
     }
 
     fn place(&mut self, property: &Property) -> Placement {

@@ -12,7 +12,6 @@ use crate::config::DatetimeConversion;
 use crate::encode::json::last_of_each_key;
 use crate::encode::{Cause, Unwritable};
 use crate::raw::{self, Malformed, Type, Value};
-use crate::schema::column::Source;
 use crate::schema::kind::{Kind, KindCounts, MAX_COLUMNS};
 
 pub(super) struct Spreader<'a> {
@@ -90,8 +89,7 @@ impl<'a> Spreader<'a> {
 
     #[inline]
     fn put(&mut self, cell: Cell, key: &'a [u8], value: Value<'a>) -> Result<()> {
-        let is_envelope = self.shape.columns[cell.column].source == Source::Envelope;
-        if cell.takes(value, if is_envelope { DatetimeConversion::Datetime } else { self.dates }) {
+        if cell.takes(value) {
             self.cells[cell.column] = value;
             return Ok(());
         }

@@ -1,20 +1,16 @@
 //! Batch files: their format, their names, and writing one.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use arrow_array::RecordBatch;
 use arrow_ipc::writer::{FileWriter, IpcWriteOptions};
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriter, compute_leaves};
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::file::writer::SerializedFileWriter;
 use tempfile::NamedTempFile;
 
+use super::parquet::ParquetFile;
 use super::store::Store;
-use super::workers::{Pending, Workers};
+use super::workers::Workers;
 use crate::config::{BatchEncoding, BatchFormat, Compression, Settings};
 
 const DEFAULT_FILE_ROWS: usize = 100_000;
@@ -22,12 +18,8 @@ const DEFAULT_FILE_ROWS: usize = 100_000;
 /// A file ends once this much BSON went into it, however few rows that is.
 pub const MAX_FILE_BYTES: usize = 256 << 20;
 
-/// A Parquet row group is encoded as one job, from this much Arrow data.
-const ROW_GROUP_BYTES: usize = 8 << 20;
-const MAX_ROW_GROUPS_IN_FLIGHT: usize = 4;
-
 /// The fastest level that still compresses documents well.
-const GZIP_LEVEL: u32 = 1;
+pub(super) const GZIP_LEVEL: u32 = 1;
 
 /// The format and compression that files really have; none for RECORD messages.
 pub fn encoding(settings: &Settings) -> Result<Option<BatchEncoding>> {
@@ -110,16 +102,7 @@ impl Files {
         let writer = match (first, self.encoding.format) {
             (Encoded::Bytes(_), _) => Writer::Lines(out),
             (Encoded::Columns(batch), BatchFormat::Parquet) => {
-                let writer = ArrowWriter::try_new(out, batch.schema(), Some(self.parquet_properties()))?;
-                let (file, factory) = writer.into_serialized_writer()?;
-                Writer::Parquet(Box::new(ParquetFile {
-                    file,
-                    factory: Arc::new(factory),
-                    workers: workers.clone(),
-                    gathered: Vec::new(),
-                    gathered_bytes: 0,
-                    encoding: VecDeque::new(),
-                }))
+                Writer::Parquet(Box::new(ParquetFile::new(out, batch, self.encoding.compression, workers)?))
             }
             (Encoded::Columns(batch), _) => {
                 // The Singer SDK's reader expects the stream right after the 8 magic bytes.
@@ -133,22 +116,6 @@ impl Files {
             }
         };
         Ok(BatchFile { draft, writer })
-    }
-
-    fn parquet_properties(&self) -> WriterProperties {
-        use parquet::basic::{Compression as Codec, GzipLevel};
-        WriterProperties::builder()
-            .set_compression(match self.encoding.compression {
-                Some(Compression::Gzip) => Codec::GZIP(GzipLevel::try_new(GZIP_LEVEL).unwrap_or_default()),
-                Some(Compression::Zstd) => Codec::ZSTD(Default::default()),
-                Some(Compression::Lz4) => Codec::LZ4_RAW,
-                Some(Compression::Snappy) => Codec::SNAPPY,
-                Some(Compression::None) | None => Codec::UNCOMPRESSED,
-            })
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            // A column of mostly different values gives up on its dictionary early.
-            .set_dictionary_page_size_limit(64 << 10)
-            .build()
     }
 
     pub async fn append(&self, mut file: BatchFile, piece: Encoded) -> Result<BatchFile> {
@@ -190,69 +157,8 @@ impl Writer {
         let mut out = match self {
             Self::Lines(out) => out,
             Self::Arrow(file) => file.into_inner()?,
-            Self::Parquet(mut parquet) => {
-                parquet.encode_gathered();
-                parquet.write_encoded(0)?;
-                parquet.file.into_inner()?
-            }
+            Self::Parquet(file) => file.into_inner()?,
         };
         Ok(out.flush()?)
-    }
-}
-
-/// Encodes row groups on the workers, and writes them in order.
-struct ParquetFile {
-    file: SerializedFileWriter<BufWriter<File>>,
-    factory: Arc<ArrowRowGroupWriterFactory>,
-    workers: Workers,
-    gathered: Vec<RecordBatch>,
-    gathered_bytes: usize,
-    encoding: VecDeque<Pending<Vec<ArrowColumnChunk>>>,
-}
-
-impl ParquetFile {
-    fn append(&mut self, batch: RecordBatch) -> Result<()> {
-        self.gathered_bytes += batch.get_array_memory_size();
-        self.gathered.push(batch);
-        if self.gathered_bytes >= ROW_GROUP_BYTES {
-            self.write_encoded(self.workers.thread_count.min(MAX_ROW_GROUPS_IN_FLIGHT) - 1)?;
-            self.encode_gathered();
-        }
-        Ok(())
-    }
-
-    fn encode_gathered(&mut self) {
-        let (batches, factory) = (std::mem::take(&mut self.gathered), self.factory.clone());
-        if batches.is_empty() {
-            return;
-        }
-        self.gathered_bytes = 0;
-        let index = self.file.flushed_row_groups().len() + self.encoding.len();
-        self.encoding.push_back(self.workers.spawn(move || {
-            let mut writers = factory.create_column_writers(index)?;
-            for batch in batches {
-                let mut writers = writers.iter_mut();
-                for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-                    for (leaf, writer) in compute_leaves(field, array)?.iter().zip(&mut writers) {
-                        writer.write(leaf)?;
-                    }
-                }
-            }
-            writers.into_iter().map(|writer| Ok(writer.close()?)).collect()
-        }));
-    }
-
-    /// Writes row groups until at most `in_flight` are left. It runs on a blocking thread.
-    fn write_encoded(&mut self, in_flight: usize) -> Result<()> {
-        while self.encoding.len() > in_flight
-            && let Some(group) = self.encoding.pop_front()
-        {
-            let mut writer = self.file.next_row_group()?;
-            for chunk in tokio::runtime::Handle::current().block_on(group)?? {
-                chunk.append_to_row_group(&mut writer)?;
-            }
-            writer.close()?;
-        }
-        Ok(())
     }
 }

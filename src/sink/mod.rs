@@ -2,6 +2,7 @@
 
 pub mod files;
 mod ordered;
+mod parquet;
 mod piece;
 pub mod stdout;
 pub mod store;

@@ -6,8 +6,13 @@ use anyhow::Result;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
-const MEMORY_PER_THREAD: usize = 8 << 20;
-const MEMORY_RANGE: (usize, usize) = (16 << 20, 48 << 20);
+/// This many outrun the default cursors, and each further one keeps memory in the allocator.
+const MAX_DEFAULT_THREADS: usize = 8;
+
+/// Room for a piece and its output.
+const MEMORY_PER_THREAD: usize = 2 << 20;
+const MEMORY_PER_THREAD_FOR_FILES: usize = 4 << 20;
+const MIN_MEMORY: usize = 16 << 20;
 
 /// A job's result, which is abandoned when dropped.
 pub type Pending<T> = AbortOnDropHandle<Result<T>>;
@@ -21,9 +26,11 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn new(threads: Option<usize>) -> Self {
-        let thread_count = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        let memory_bytes = (thread_count * MEMORY_PER_THREAD).clamp(MEMORY_RANGE.0, MEMORY_RANGE.1);
+    pub fn new(threads: Option<usize>, writes_files: bool) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let thread_count = threads.unwrap_or(cores.min(MAX_DEFAULT_THREADS));
+        let memory_per_thread = if writes_files { MEMORY_PER_THREAD_FOR_FILES } else { MEMORY_PER_THREAD };
+        let memory_bytes = (thread_count * memory_per_thread).max(MIN_MEMORY);
         Self {
             threads: Arc::new(Semaphore::new(thread_count)),
             thread_count,

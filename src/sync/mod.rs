@@ -132,8 +132,8 @@ pub async fn run(
     let (stdout, stdout_end) = Stdout::start(state, states);
     let sinks = Sinks {
         stdout,
+        workers: Workers::new(settings.encode_threads, files.is_some()),
         files: files.map(Arc::new),
-        workers: Workers::new(settings.encode_threads),
         writers: TaskTracker::new(),
         progress: Progress::start(),
         run_millis: chrono::Utc::now().timestamp_millis(),

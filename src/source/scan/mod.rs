@@ -19,13 +19,16 @@ use class::Range;
 use probe::Extent;
 use query::{Collection, Key};
 pub use reader::Part;
-use reader::Reader;
+use reader::{READ_AHEAD_BYTES, Reader, Sizes};
 
-/// The size that parts should have: small enough to be read ahead whole.
-const PART_BYTES: u64 = 3 << 20;
+/// The size that parts should have. Cuts are random, so this leaves room for nearly every part to come in one reply.
+const PART_BYTES: u64 = READ_AHEAD_BYTES as u64 / 2;
+
+/// The size of a reply from a range that is not cut: small enough that the next is fetched while this one is encoded.
+const BATCH_BYTES: usize = 2 << 20;
 
 /// Cutting at every few sampled keys evens out the parts.
-const KEYS_PER_PART: usize = 4;
+const KEYS_PER_PART: usize = 8;
 const MAX_SAMPLED_KEYS: u64 = 20_000;
 
 /// The server samples at random only while asked for under a twentieth of a collection, and otherwise reads it all.
@@ -39,7 +42,7 @@ pub struct Scan {
     collection: Arc<Collection>,
     waiting: VecDeque<Part>,
     reading: VecDeque<Reader>,
-    document_bytes: usize,
+    sizes: Sizes,
 }
 
 impl Scan {
@@ -47,7 +50,7 @@ impl Scan {
         let is_whole = key.is_id()
             && matches!(&ranges[..], [only] if only.lower == Bound::Unbounded)
             && extent.ranges(None).len() == 1;
-        let mut parts = Vec::new();
+        let (mut parts, range_count) = (Vec::new(), ranges.len());
         for range in ranges {
             parts.extend(
                 split(collection, key, range, extent, is_whole)
@@ -56,7 +59,11 @@ impl Scan {
                     .map(|range| Part::Sorted(key.clone(), range)),
             );
         }
-        Ok(Self::new(collection, parts, Some(extent)))
+        let mut scan = Self::new(collection, parts, Some(extent));
+        if scan.waiting.len() > range_count {
+            scan.sizes.batch_bytes = READ_AHEAD_BYTES;
+        }
+        Ok(scan)
     }
 
     pub fn new(collection: &Collection, parts: Vec<Part>, extent: Option<&Extent>) -> Self {
@@ -64,7 +71,10 @@ impl Scan {
             collection: Arc::new(collection.clone()),
             waiting: parts.into(),
             reading: VecDeque::new(),
-            document_bytes: extent.map_or(UNKNOWN_DOCUMENT_BYTES, |extent| extent.document_bytes),
+            sizes: Sizes {
+                batch_bytes: BATCH_BYTES,
+                document_bytes: extent.map_or(UNKNOWN_DOCUMENT_BYTES, |extent| extent.document_bytes),
+            },
         }
     }
 
@@ -75,7 +85,7 @@ impl Scan {
             let Some(reader) = self.reading.front_mut() else { return Ok(None) };
             match reader.next().await? {
                 Some(fetched) => {
-                    self.document_bytes = fetched.documents.len() / fetched.count;
+                    self.sizes.document_bytes = fetched.documents.len() / fetched.count;
                     return Ok(Some(fetched.documents));
                 }
                 None => drop(self.reading.pop_front()),
@@ -101,10 +111,8 @@ impl Scan {
             let server = &self.collection.server;
             let lane = if self.reading.is_empty() { Some(server.lane().await?) } else { server.spare_lane() };
             let Some(lane) = lane else { break };
-            let reader = self
-                .waiting
-                .pop_front()
-                .map(|part| Reader::start(self.collection.clone(), part, self.document_bytes, lane));
+            let reader =
+                self.waiting.pop_front().map(|part| Reader::start(self.collection.clone(), part, self.sizes, lane));
             self.reading.extend(reader);
         }
         Ok(())

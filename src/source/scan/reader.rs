@@ -14,12 +14,24 @@ use crate::raw::{Elements, OwnedValue, Value};
 use crate::source::retry::Backoff;
 use crate::source::server::{Fetch, Lane};
 
-/// The size that a reply should have, and the most documents that it is asked to hold.
-const BATCH_BYTES: usize = 2 << 20;
-const MAX_BATCH_DOCUMENTS: usize = 20_000;
+/// The most documents that a reply is asked to hold.
+const MAX_BATCH_DOCUMENTS: usize = 100_000;
 
-/// A reader fetches no more while this much waits for its turn.
-const READ_AHEAD_BYTES: usize = 6 << 20;
+/// The most that a reader fetches ahead of its turn.
+pub const READ_AHEAD_BYTES: usize = 6 << 20;
+
+/// How large a reply should be, and what a document is thought to take.
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub batch_bytes: usize,
+    pub document_bytes: usize,
+}
+
+impl Sizes {
+    fn batch_size(self) -> u32 {
+        (self.batch_bytes / self.document_bytes.max(1)).clamp(1, MAX_BATCH_DOCUMENTS) as u32
+    }
+}
 
 /// What a reader reads.
 #[derive(Clone)]
@@ -64,13 +76,13 @@ impl Part {
 }
 
 impl Reader {
-    pub fn start(collection: Arc<Collection>, part: Part, document_bytes: usize, lane: Lane) -> Self {
+    pub fn start(collection: Arc<Collection>, part: Part, sizes: Sizes, lane: Lane) -> Self {
         let (sender, batches) = mpsc::unbounded_channel();
         let task = Task {
             backoff: collection.server.backoff(),
             collection,
             part: part.clone(),
-            batch_size: batch_size(document_bytes),
+            sizes,
             room: Arc::new(Semaphore::new(READ_AHEAD_BYTES)),
             sender,
             furthest: 0,
@@ -90,14 +102,10 @@ impl Reader {
     }
 }
 
-fn batch_size(document_bytes: usize) -> u32 {
-    (BATCH_BYTES / document_bytes.max(1)).clamp(1, MAX_BATCH_DOCUMENTS) as u32
-}
-
 struct Task {
     collection: Arc<Collection>,
     part: Part,
-    batch_size: u32,
+    sizes: Sizes,
     room: Arc<Semaphore>,
     sender: mpsc::UnboundedSender<(Fetched, OwnedSemaphorePermit)>,
     backoff: Backoff,
@@ -127,7 +135,7 @@ impl Task {
 
     /// Reads through one cursor. False if another with a better batch size should take over.
     async fn read_cursor(&mut self) -> Result<bool> {
-        let batch_size = Some(self.batch_size);
+        let batch_size = Some(self.sizes.batch_size());
         let command = self.collection.command(match &self.part {
             Part::Sorted(key, range) => {
                 Read { condition: Some(key.within(range)), order: Some((key, 1)), batch_size, ..Read::default() }
@@ -156,13 +164,14 @@ impl Task {
             {
                 break;
             }
-            drop(self.room.acquire().await?);
+            drop(self.room.acquire_many(self.sizes.batch_bytes as u32).await?);
             // Only an `_id` tells exactly where to go on.
-            let better = self::batch_size(bytes / count);
+            let found = Sizes { document_bytes: bytes / count, ..self.sizes };
+            let (asked, better) = (self.sizes.batch_size(), found.batch_size());
             if matches!(&self.part, Part::Sorted(key, range) if key.is_id() && range.is_ordered())
-                && better.max(self.batch_size) >= 4 * better.min(self.batch_size)
+                && better.max(asked) >= 4 * better.min(asked)
             {
-                self.batch_size = better;
+                self.sizes = found;
                 return Ok(false);
             }
         }

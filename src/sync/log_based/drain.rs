@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use futures::{StreamExt, stream};
 
 use super::member::{Member, Share};
+use super::pace::Pace;
 use crate::config::OnLostHistory;
 use crate::plan::position::{Position, successor, token_text};
 use crate::source::changes::events::{Event, EventReader, stripped};
@@ -56,7 +57,7 @@ pub struct Drain<'a> {
     /// Set when a member of any drain of this database needs a new snapshot.
     interrupted: &'a AtomicBool,
     backoff: Backoff,
-    last_event: Instant,
+    pace: Pace,
     files_ended: Instant,
 }
 
@@ -77,7 +78,7 @@ impl<'a> Drain<'a> {
             until,
             interrupted,
             backoff: run.server.backoff(),
-            last_event: Instant::now(),
+            pace: Pace::default(),
             files_ended: Instant::now(),
         }
     }
@@ -171,13 +172,15 @@ impl<'a> Drain<'a> {
         let is_mongodb = self.watch.dialect == Dialect::MongoDb;
         let mut reader = EventReader::new(self.watch.dialect);
         let (opened, mut fetches) = (Instant::now(), 0);
-        let mut fetched = cursor.next().await;
+        let (mut asked, mut fetched) = (opened, cursor.next().await);
         if self.until == Until::Opened {
             return fetched.map(|_| true);
         }
         loop {
             let batch = fetched?.ok_or_else(|| Disconnected("the server closed the change stream".to_owned()))?;
             let events = reader.read(&batch.documents, self.watch.split)?;
+            self.pace.note_batch(events.len(), batch.documents.len(), asked.elapsed());
+            asked = Instant::now();
             let outcome = self.assess(&batch, &events, reader.is_inside_event())?;
             let has_moved = outcome.reached.as_ref().is_some_and(|reached| reached != start);
             let is_done = !reader.is_inside_event() && self.is_done(&outcome, has_moved, fetches);
@@ -217,7 +220,7 @@ impl<'a> Drain<'a> {
         }
     }
 
-    fn assess(&mut self, batch: &Batch, events: &[Event], is_inside_event: bool) -> Result<Outcome> {
+    fn assess(&self, batch: &Batch, events: &[Event], is_inside_event: bool) -> Result<Outcome> {
         let last = events.last().map(|event| &event.change);
         let invalidated_at = last.filter(|change| change.operation == "invalidate").and_then(|change| change.time);
         let reached = match (invalidated_at, batch.post_batch_token().filter(|_| !is_inside_event)) {
@@ -226,9 +229,6 @@ impl<'a> Drain<'a> {
             (None, Some(token)) => Some(Position::Token(token_text(token)?)),
             (None, None) => last.map(|change| Position::Token(change.token.clone())),
         };
-        if !batch.documents.is_empty() {
-            self.last_event = Instant::now();
-        }
         let passed_target = matches!(self.until, Until::Passed(Some(target)) | Until::CaughtUp(Some(target)) if last.and_then(|change| change.time) > Some(target));
         Ok(Outcome {
             reached,
@@ -240,7 +240,7 @@ impl<'a> Drain<'a> {
 
     fn is_done(&self, outcome: &Outcome, has_moved: bool, fetches: u32) -> bool {
         let (Until::Passed(target) | Until::CaughtUp(target)) = self.until else { return false };
-        let (is_mongodb, quiet_for) = (self.watch.dialect == Dialect::MongoDb, self.last_event.elapsed());
+        let (is_mongodb, quiet_for) = (self.watch.dialect == Dialect::MongoDb, self.pace.quiet_for());
         let has_passed = match outcome.reached.as_ref().and_then(Position::time).zip(target) {
             // One shard may be done with a time at which another still has events.
             Some((time, target)) if time == target => {
@@ -251,15 +251,18 @@ impl<'a> Drain<'a> {
             None => false,
         };
         let is_quiet = outcome.is_empty && fetches > 0;
+        // Without times to go by, a collection that is never quiet would keep the run going for ever.
+        let tells_no_time = !is_mongodb && (target.is_none() || self.watch.dialect == Dialect::Cosmos);
+        let has_kept_up_for = |time| tells_no_time && fetches > 0 && self.pace.has_kept_up_for(time);
+        let idle = Duration::from_secs(self.run.settings.change_stream_idle_seconds);
         has_passed
             || outcome.passed_target
             || match self.until {
-                Until::CaughtUp(_) => is_quiet && (has_moved || !is_mongodb || quiet_for > CATCH_UP_PATIENCE),
-                _ => {
-                    is_quiet
-                        && !is_mongodb
-                        && quiet_for >= Duration::from_secs(self.run.settings.change_stream_idle_seconds)
+                Until::CaughtUp(_) => {
+                    is_quiet && (has_moved || !is_mongodb || quiet_for > CATCH_UP_PATIENCE)
+                        || has_kept_up_for(Duration::ZERO)
                 }
+                _ => is_quiet && !is_mongodb && quiet_for >= idle || has_kept_up_for(idle),
             }
     }
 

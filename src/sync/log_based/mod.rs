@@ -5,6 +5,7 @@
 
 mod drain;
 mod member;
+mod pace;
 mod snapshot;
 
 use std::sync::atomic::{AtomicBool, Ordering};
