@@ -301,5 +301,5 @@ settings:
 - name: encode_threads
   label: Encode Threads
   kind: integer
-  description: "How many threads turn BSON into output. By default, one for each core."
+  description: "How many threads turn BSON into output. By default, one for each core, up to 8."
 # END generated
