@@ -40,6 +40,8 @@ def held_midway(wire: WireProxy) -> Iterator[None]:
 def test_a_killed_cursor_leaves_no_gap_and_no_duplicate(
     tap: Tap, db: Database, wire: WireProxy, catalog: Catalog
 ) -> None:
+    # With one cursor, each kill finds exactly that one.
+    tap.config["max_parallel_reads"] = 1
     killed = []
     wire.inject(["getMore"], lambda: killed.append(kill_cursors(db.client, db.name)), skip=1, times=2)
     assert numbers(tap.run(catalog=catalog)) == numbers_in_order(db.items)
