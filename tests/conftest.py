@@ -32,6 +32,14 @@ def db(server: ReplicaSet) -> Iterator[Database[Document]]:
 
 
 @pytest.fixture
+def users_with_images(server: ReplicaSet, db: Database[Document]) -> None:
+    """Makes `db.users` keep pre- and post-images. Only the older servers of `scripts/matrix` cannot."""
+    if server.version < (6, 0):
+        pytest.skip("images came with MongoDB 6.0")
+    db.create_collection("users", changeStreamPreAndPostImages={"enabled": True})
+
+
+@pytest.fixture
 def tap(server: ReplicaSet, db: Database[Document], tmp_path: Path) -> Iterator[Tap]:
     """The tap, set up for `db`, whose name is also its application name."""
     uri = f"{server.uri}{'&' if '?' in server.uri else '?'}appName={db.name}"

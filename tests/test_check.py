@@ -97,12 +97,17 @@ def test_a_view_is_reported_as_a_full_table(tap: Tap, db: Database[Document]) ->
     finds(run, "users", "ok", "LOG_BASED")
 
 
-def test_images_and_the_change_pipeline_are_checked(tap: Tap, db: Database[Document]) -> None:
+def test_images_and_the_change_pipeline_are_checked(tap: Tap, db: Database[Document], server: ReplicaSet) -> None:
     catalog = tap.discover().replicate("LOG_BASED")
-    db.command("collMod", "users", changeStreamPreAndPostImages={"enabled": True})
+    has_images = server.version >= (6, 0)
+    if has_images:
+        db.command("collMod", "users", changeStreamPreAndPostImages={"enabled": True})
     run = tap.run("--check", config={"change_stream_images": "post"}, catalog=catalog, code=1)
-    finds(run, "users", "ok", "images")
-    finds(run, "orders", "FAIL", "collMod")
+    if has_images:
+        finds(run, "users", "ok", "images")
+        finds(run, "orders", "FAIL", "collMod")
+    else:
+        finds(run, "users", "FAIL", "6.0")
     run = tap.run("--check", config={"change_stream_pipeline": [{"$match": {"$nothing": 1}}]}, catalog=catalog, code=1)
     finds(run, "users", "FAIL", "change_stream_pipeline")
 

@@ -128,6 +128,22 @@ class TestShards:
         assert job.run().rows()[-1]["object_id"] == "8"
         job.assert_mirrors(db.items)
 
+    @pytest.mark.parametrize("origin", [{"region": 1}, {}], ids=["keyed", "without shard key"])
+    def test_a_move_whose_delete_comes_last_keeps_the_document(
+        self, tap: Tap, db: Database, server: ShardedCluster, origin: dict[str, int]
+    ) -> None:
+        server.shard(db.items.full_name, {"region": 1}, {"region": 5})
+        db.items.insert_many([{"_id": 0, "n": 0, "region": 0}, {"_id": 1, "n": 1, **origin}])
+        job = log_based(tap)
+        job.run()
+        # Events of one time sort by their place in their own shard's part of the transaction.
+        with db.client.start_session() as session, session.start_transaction():
+            db.items.delete_one({"_id": 0, "region": 0}, session=session)
+            db.items.update_one({"_id": 1, "region": origin.get("region")}, {"$set": {"region": 9}}, session=session)
+        rows = job.run().rows()
+        assert sorted((row["object_id"], row["operation_type"]) for row in rows) == [("0", "delete"), ("1", "insert")]
+        job.assert_mirrors(db.items)
+
     def test_random_writes_kills_and_migrations_leave_the_target_equal(
         self, tap: Tap, db: Database, server: ShardedCluster, wire: WireProxy
     ) -> None:

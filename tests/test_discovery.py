@@ -14,7 +14,7 @@ from support import raw_bson
 from support.catalog import Catalog
 from support.output import Json
 from support.profiler import profile
-from support.servers import Document
+from support.servers import Document, ReplicaSet
 from support.tap import Tap
 
 Db = Database[Document]
@@ -151,9 +151,12 @@ def test_the_catalog_holds_sizes_and_indexes(tap: Tap, db: Db) -> None:
     assert (database["name"], database["collections"], database["row-count"]) == (db.name, 1, 5)
 
 
-def test_every_kind_of_collection_is_discovered_and_syncs_unedited(tap: Tap, db: Db) -> None:
+def test_every_kind_of_collection_is_discovered_and_syncs_unedited(tap: Tap, db: Db, server: ReplicaSet) -> None:
     db.create_collection("capped", capped=True, size=4096)
-    db.create_collection("clustered", clusteredIndex={"key": {"_id": 1}, "unique": True})
+    can_cluster = server.version >= (5, 3)
+    db.command(
+        "create", "clustered", **({"clusteredIndex": {"key": {"_id": 1}, "unique": True}} if can_cluster else {})
+    )
     db.create_collection("series", timeseries={"timeField": "at"})
     for name in ("capped", "clustered", "series"):
         db[name].insert_many({"at": datetime(2024, 1, n + 1, tzinfo=UTC), "tags": [n]} for n in range(3))
@@ -165,7 +168,8 @@ def test_every_kind_of_collection_is_discovered_and_syncs_unedited(tap: Tap, db:
     db.create_collection("of_series", viewOn="series", pipeline=[])
     catalog = tap.discover()
     assert len(catalog.names) == 9
-    assert catalog.metadata("capped")["is-capped"] and catalog.metadata("clustered")["is-clustered"]
+    assert catalog.metadata("capped")["is-capped"]
+    assert catalog.metadata("clustered").get("is-clustered", False) == can_cluster
     assert catalog.metadata("series")["collection-type"] == "timeseries"
     assert catalog.metadata("same")["is-view"]
     for run in (tap.run(catalog=catalog), tap.run()):

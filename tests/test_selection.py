@@ -76,8 +76,8 @@ def test_a_field_is_withheld_at_any_depth_and_through_arrays(tap: Tap, db: Db, l
 
 
 @LAYOUTS
+@pytest.mark.usefixtures("users_with_images")
 def test_selection_holds_in_changes_and_before_images(tap: Tap, db: Db, layout: str) -> None:
-    db.create_collection("users", changeStreamPreAndPostImages={"enabled": True})
     db.users.insert_one(person(1))
     tap.config["change_stream_images"] = "pre_and_post"
     catalog = discover(tap, layout, *DESELECTED).replicate("LOG_BASED")

@@ -249,8 +249,8 @@ def test_masked_values_reach_no_output(db: Db, tap: Tap, tmp_path: Path, layout:
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.usefixtures("users_with_images")
 def test_masked_values_reach_no_change_or_before_image(db: Db, tap: Tap, layout: str) -> None:
-    db.create_collection("users", changeStreamPreAndPostImages={"enabled": True})
     db.users.insert_many(numbered(*({"n": n, "email": f"{SECRET}{n}", "pin": SECRET} for n in range(2))))
     at = "" if layout == "columns" else "document."
     mapped = {f"{at}pin": NULL, f"{at}token": NULL, f"{at}email": "md5(self)"}

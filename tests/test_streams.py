@@ -88,8 +88,8 @@ def person(key: int) -> Document:
 
 
 @pytest.mark.parametrize("query", WITHHOLDING.values(), ids=WITHHOLDING)
+@pytest.mark.usefixtures("users_with_images")
 def test_withheld_fields_are_in_no_catalog_scan_change_or_image(tap: Tap, db: Db, query: Json) -> None:
-    db.create_collection("users", changeStreamPreAndPostImages={"enabled": True})
     db.users.insert_one(person(1))
     db.users.create_index("ssn")
     tap.config |= {"streams": [{"collection": "users", **query}], "change_stream_images": "pre_and_post"}

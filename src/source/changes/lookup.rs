@@ -1,6 +1,9 @@
 //! Fetches the documents of many updates with one query, which costs the server far less than its own lookup of each.
 //!
 //! As with that lookup, a document is the latest that a majority has, and never older than its event.
+//!
+//! It can also check deletes. A document that moves to another shard is deleted and inserted at one time, and the server
+//! may report the delete last.
 
 use std::vec::IntoIter;
 
@@ -34,12 +37,19 @@ fn lacks_document(change: &Change) -> bool {
 }
 
 impl Lookup {
-    /// Takes the next changes, each update with its document. One whose document is gone is left out.
-    pub async fn complete(&mut self, collection: &Collection, changes: &mut IntoIter<Change>) -> Result<Vec<Change>> {
+    /// Takes the next changes, each update with its document. One whose document is gone is left out, and so is a
+    /// checked delete whose document is there: the insert that put it there has its own event.
+    pub async fn complete(
+        &mut self,
+        collection: &Collection,
+        changes: &mut IntoIter<Change>,
+        checks_deletes: bool,
+    ) -> Result<Vec<Change>> {
+        let is_checked = |change: &Change| checks_deletes && change.operation == "delete";
         let (count, found) = loop {
             let (mut ids, mut count, mut bytes) = (HashSet::default(), 0, 0);
             for change in changes.as_slice() {
-                if let Some(id) = change.id().filter(|_| lacks_document(change)) {
+                if let Some(id) = change.id().filter(|_| lacks_document(change) || is_checked(change)) {
                     if ids.len() >= self.group || bytes >= GROUP_BYTES {
                         break;
                     }
@@ -65,6 +75,8 @@ impl Lookup {
         let completed = changes.take(count).filter_map(|mut change| {
             if lacks_document(&change) {
                 change.document = Some((*by_id.get(&change.id()?)?).clone());
+            } else if is_checked(&change) && by_id.contains_key(&change.id()?) {
+                return None;
             }
             Some(change)
         });

@@ -159,8 +159,10 @@ impl Member {
         dialect: Dialect,
     ) -> Result<()> {
         let mut waiting = share.changes.into_iter();
+        let checks_deletes = dialect == Dialect::MongoDb && run.clock.sharded && !self.stream.is_event_log;
         while waiting.len() > 0 && !self.failed {
-            let mut changes = self.lookup.complete(&self.stream.collection, &mut waiting).await?.into_iter();
+            let mut changes =
+                self.lookup.complete(&self.stream.collection, &mut waiting, checks_deletes).await?.into_iter();
             while changes.len() > 0 && !self.failed {
                 let rows = Rows::take_changed(&mut changes, self.stream.sink.limit());
                 // Past the event that ended a collection, the next run would not learn of it.
